@@ -1,0 +1,70 @@
+/* Every metric: identifier, type, name after "nearshard_", labels, help.
+ * Rows of one name stand together, and only the first has the help. */
+#ifndef BASE_METRICS_TABLE_H
+#define BASE_METRICS_TABLE_H
+
+/* clang-format off */
+#define METRICS(X) \
+    X(CONNECTIONS, gauge, "connections", "", "Open client connections") \
+    X(CONNECTIONS_ACCEPTED, counter, "connections_accepted_total", "", "Client connections accepted") \
+    X(CONNECTIONS_REFUSED, counter, "connections_refused_total", "", "Connections refused at a limit") \
+    X(CONNECTION_TIMEOUTS, counter, "connection_timeouts_total", "", "Clients cut off for sending or reading too slowly") \
+    X(PROTOCOL_ERRORS, counter, "protocol_errors_total", "", "Malformed HTTP or failed TLS handshakes") \
+    X(REQUESTS_HTTP1, counter, "requests_total", "protocol=\"http1\"", "Requests received") \
+    X(REQUESTS_HTTP2, counter, "requests_total", "protocol=\"http2\"", "") \
+    X(REPLIES_2XX, counter, "replies_total", "status=\"2xx\"", "Replies begun") \
+    X(REPLIES_3XX, counter, "replies_total", "status=\"3xx\"", "") \
+    X(REPLIES_4XX, counter, "replies_total", "status=\"4xx\"", "") \
+    X(REPLIES_5XX, counter, "replies_total", "status=\"5xx\"", "") \
+    X(REPLIES_ABORTED, counter, "replies_aborted_total", "", "Replies cut short because the rest could not be read") \
+    X(SENT_BYTES, counter, "sent_bytes_total", "", "Body bytes handed to clients") \
+    X(LOG_DROPPED, counter, "log_dropped_total", "", "Log and access log lines dropped under load") \
+    X(LOOKUPS_FRESH, counter, "lookups_total", "result=\"fresh\"", "Object names resolved to a version") \
+    X(LOOKUPS_STALE, counter, "lookups_total", "result=\"stale\"", "") \
+    X(LOOKUPS_REVALIDATED, counter, "lookups_total", "result=\"revalidated\"", "") \
+    X(LOOKUPS_FETCHED, counter, "lookups_total", "result=\"fetched\"", "") \
+    X(LOOKUPS_FAILED, counter, "lookups_total", "result=\"failed\"", "") \
+    X(READ_BYTES_RAM, counter, "read_bytes_total", "tier=\"ram\"", "Bytes read, by where they were found") \
+    X(READ_BYTES_DISK, counter, "read_bytes_total", "tier=\"disk\"", "") \
+    X(READ_BYTES_PEER, counter, "read_bytes_total", "tier=\"peer\"", "") \
+    X(READ_BYTES_ORIGIN, counter, "read_bytes_total", "tier=\"origin\"", "") \
+    X(ROW_HITS, counter, "rows_total", "result=\"hit\"", "Rows read, by whether the row cache had them") \
+    X(ROW_MISSES, counter, "rows_total", "result=\"miss\"", "") \
+    X(RAM_LIMIT, gauge, "ram_limit_bytes", "", "Size of the RAM tier") \
+    X(RAM_BLOCKS, gauge, "ram_bytes", "use=\"blocks\"", "RAM tier in use") \
+    X(RAM_SMALL, gauge, "ram_bytes", "use=\"small\"", "") \
+    X(RAM_ROWS, gauge, "ram_bytes", "use=\"rows\"", "") \
+    X(RAM_METADATA, gauge, "ram_bytes", "use=\"metadata\"", "") \
+    X(RAM_REPLIES, gauge, "ram_bytes", "use=\"replies\"", "") \
+    X(DISK_LIMIT, gauge, "disk_limit_bytes", "", "Size of the disk tier") \
+    X(DISK_BYTES, gauge, "disk_bytes", "", "Disk tier in use") \
+    X(DISK_SCANS, gauge, "disk_scans", "", "Disks whose start-up scan is still running") \
+    X(DISK_WRITES_PENDING, gauge, "disk_writes_pending", "", "Writes waiting for a disk") \
+    X(DISK_WRITTEN_BYTES, counter, "disk_written_bytes_total", "", "Object bytes written to disk") \
+    X(DISK_ERRORS, counter, "disk_errors_total", "", "Disk calls that failed") \
+    X(CHECKSUM_FAILURES_DISK, counter, "checksum_failures_total", "source=\"disk\"", "Reads discarded as damaged") \
+    X(CHECKSUM_FAILURES_PEER, counter, "checksum_failures_total", "source=\"peer\"", "") \
+    X(EVICTIONS_RAM, counter, "evictions_total", "tier=\"ram\"", "Entries evicted") \
+    X(EVICTIONS_ROWS, counter, "evictions_total", "tier=\"rows\"", "") \
+    X(EVICTIONS_DISK, counter, "evictions_total", "tier=\"disk\"", "") \
+    X(FILLS, gauge, "fills", "", "Reads from a disk, peer or origin that are queued or running") \
+    X(FILLS_CANCELLED, counter, "fills_cancelled_total", "", "Fills stopped because their readers left") \
+    X(VERSIONS_REPLACED, counter, "versions_replaced_total", "", "Cached versions that the origin replaced or removed") \
+    X(ORIGIN_REQUESTS, counter, "origin_requests_total", "", "Requests sent to origins") \
+    X(ORIGIN_BYTES, counter, "origin_bytes_total", "", "Body bytes received from origins") \
+    X(ORIGIN_RETRIES, counter, "origin_retries_total", "", "Origin requests repeated after a failure") \
+    X(ORIGIN_ERRORS, counter, "origin_errors_total", "", "Origin requests that failed") \
+    X(MIRROR_FAILOVERS, counter, "mirror_failovers_total", "", "Times that a mirror was passed over for the next") \
+    X(MEMBERS_UP, gauge, "cluster_members", "state=\"up\"", "Members of the cluster, this node included") \
+    X(MEMBERS_DOWN, gauge, "cluster_members", "state=\"down\"", "") \
+    X(MEMBERSHIP_CHANGES, counter, "cluster_changes_total", "", "Changes of membership that moved blocks") \
+    X(DISCOVERY_ERRORS, counter, "cluster_discovery_errors_total", "", "Failed calls to DNS or etcd") \
+    X(ORIGIN_CONFLICTS, gauge, "cluster_origin_conflicts", "", "Peers with another origin under one of our names") \
+    X(PEER_REFUSALS, counter, "peer_refusals_total", "", "Peer messages that did not prove the cluster secret") \
+    X(PEER_REQUESTS, counter, "peer_requests_total", "", "Reads and look-ups sent to peers") \
+    X(PEER_BYTES, counter, "peer_bytes_total", "", "Object bytes received from peers") \
+    X(PEER_FAILOVERS, counter, "peer_failovers_total", "", "Times that an owner was passed over") \
+    X(PEER_HEDGES, counter, "peer_hedges_total", "", "Slow reads also sent to another owner")
+/* clang-format on */
+
+#endif

@@ -1,0 +1,28 @@
+/* How bytes pass from a producer to a socket without being copied. */
+#ifndef BASE_SPAN_H
+#define BASE_SPAN_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/ref.h"
+
+/* Bytes that never change while `owner` is held. Whoever is handed a span owns one reference,
+ * and retains another for each part that it splits off. */
+struct span {
+    const uint8_t *data;
+    size_t length;
+    struct ref *owner;    /* NULL for static bytes. */
+    int fd;               /* A file that holds the same bytes, for sendfile; or -1. */
+    uint64_t file_offset; /* Where `data` starts in that file. */
+};
+
+/* What a producer that is asked for more can answer. */
+enum flow {
+    FLOW_DATA,  /* Here is a span of at least one byte. */
+    FLOW_WAIT,  /* Nothing yet; the producer will say when to ask again. */
+    FLOW_END,   /* All was delivered. */
+    FLOW_ERROR, /* The rest will never come. */
+};
+
+#endif

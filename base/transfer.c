@@ -1,0 +1,204 @@
+#include "base/transfer.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+/* Larger reads mean fewer system calls; libcurl keeps one such buffer per running transfer. */
+#define RECEIVE_BUFFER_SIZE (256L * 1024)
+
+struct transfers {
+    struct loop *loop;
+    CURLM *multi;
+    struct timer timer;
+};
+
+static void report(struct transfer *transfer)
+{
+    if (transfer->result == CURLE_OK) {
+        transfer->on_done(transfer, NULL);
+        return;
+    }
+    enum error_kind kind = transfer->result == CURLE_OPERATION_TIMEDOUT ? ERROR_TIMEOUT
+                           : transfer->result == CURLE_WRITE_ERROR      ? ERROR_CANCELLED
+                                                                        : ERROR_UPSTREAM;
+    struct error failure;
+    error_set(&failure, kind, "%s",
+              transfer->detail[0] ? transfer->detail : curl_easy_strerror(transfer->result));
+    transfer->on_done(transfer, &failure);
+}
+
+static void advance(struct transfers *transfers, curl_socket_t socket, int events)
+{
+    int left;
+    curl_multi_socket_action(transfers->multi, socket, events, &left);
+    for (CURLMsg *message; (message = curl_multi_info_read(transfers->multi, &left));) {
+        char *private = NULL;
+        curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &private);
+        struct transfer *transfer = (struct transfer *)private;
+        transfer->result = message->data.result;
+        transfer->running = false;
+        curl_multi_remove_handle(transfers->multi, transfer->easy);
+        report(transfer);
+    }
+}
+
+static void on_socket_ready(evutil_socket_t socket, short what, void *transfers)
+{
+    advance(transfers, socket,
+            (what & EV_READ ? CURL_CSELECT_IN : 0) | (what & EV_WRITE ? CURL_CSELECT_OUT : 0));
+}
+
+static void on_timer(struct timer *timer)
+{
+    advance(CONTAINER_OF(timer, struct transfers, timer), CURL_SOCKET_TIMEOUT, 0);
+}
+
+static int watch_socket(CURL *easy, curl_socket_t socket, int what, void *owner, void *watcher)
+{
+    (void)easy;
+    struct transfers *transfers = owner;
+    if (watcher)
+        event_free(watcher);
+    if (what == CURL_POLL_REMOVE)
+        return 0;
+    int events = (what & CURL_POLL_IN ? EV_READ : 0) | (what & CURL_POLL_OUT ? EV_WRITE : 0);
+    struct event *event = event_new(loop_base(transfers->loop), socket,
+                                    (short)(events | EV_PERSIST), on_socket_ready, transfers);
+    curl_multi_assign(transfers->multi, socket, event);
+    /* Reporting a failure would end every transfer. This one alone runs into its time limit. */
+    if (event)
+        event_add(event, NULL);
+    return 0;
+}
+
+static int set_timer(CURLM *multi, long delay_ms, void *owner)
+{
+    (void)multi;
+    struct transfers *transfers = owner;
+    if (delay_ms < 0)
+        timer_stop(&transfers->timer);
+    else
+        timer_start(&transfers->timer, (uint64_t)delay_ms);
+    return 0;
+}
+
+struct transfers *transfers_create(struct loop *loop, size_t idle_connections, struct error *err)
+{
+    struct transfers *transfers = calloc(1, sizeof *transfers);
+    if (!transfers || !(transfers->multi = curl_multi_init())) {
+        free(transfers);
+        error_no_memory(err);
+        return NULL;
+    }
+    transfers->loop = loop;
+    timer_init(&transfers->timer, loop, on_timer);
+    curl_multi_setopt(transfers->multi, CURLMOPT_SOCKETFUNCTION, watch_socket);
+    curl_multi_setopt(transfers->multi, CURLMOPT_SOCKETDATA, transfers);
+    curl_multi_setopt(transfers->multi, CURLMOPT_TIMERFUNCTION, set_timer);
+    curl_multi_setopt(transfers->multi, CURLMOPT_TIMERDATA, transfers);
+    curl_multi_setopt(transfers->multi, CURLMOPT_MAXCONNECTS, (long)idle_connections);
+    return transfers;
+}
+
+void transfers_destroy(struct transfers *transfers)
+{
+    if (!transfers)
+        return;
+    curl_multi_cleanup(transfers->multi);
+    timer_stop(&transfers->timer);
+    free(transfers);
+}
+
+static size_t on_received(char *data, size_t size, size_t count, void *argument)
+{
+    struct transfer *transfer = argument;
+    switch (transfer->on_body(transfer, (const uint8_t *)data, size * count)) {
+    case TRANSFER_CONTINUE:
+        return size * count;
+    case TRANSFER_PAUSE:
+        return CURL_WRITEFUNC_PAUSE;
+    default:
+        return CURL_WRITEFUNC_ERROR;
+    }
+}
+
+bool transfer_open(struct transfer *transfer, struct transfers *owner, const char *url,
+                   struct error *err)
+{
+    transfer->owner = owner;
+    transfer->out_of_memory = false;
+    transfer->detail[0] = '\0';
+    CURL *easy = transfer->easy = curl_easy_init();
+    if (!easy || curl_easy_setopt(easy, CURLOPT_URL, url) != CURLE_OK ||
+        curl_easy_setopt(easy, CURLOPT_PROTOCOLS_STR, "http,https") != CURLE_OK)
+        return error_no_memory(err);
+    curl_easy_setopt(easy, CURLOPT_PRIVATE, transfer);
+    curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_received);
+    curl_easy_setopt(easy, CURLOPT_WRITEDATA, transfer);
+    curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, transfer->detail);
+    curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
+    /* Over HTTP/2, parallel ranges would share one TCP connection and its one window. */
+    curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
+    curl_easy_setopt(easy, CURLOPT_BUFFERSIZE, RECEIVE_BUFFER_SIZE);
+    curl_easy_setopt(easy, CURLOPT_TCP_KEEPALIVE, 1L);
+    transfer_add_header(transfer, "User-Agent: nearshard/" NEARSHARD_VERSION);
+    return true;
+}
+
+void transfer_add_header(struct transfer *transfer, const char *format, ...)
+{
+    char *line;
+    va_list args;
+    va_start(args, format);
+    int length = vasprintf(&line, format, args);
+    va_end(args);
+    struct curl_slist *headers = length < 0 ? NULL : curl_slist_append(transfer->headers, line);
+    if (length >= 0)
+        free(line);
+    if (headers)
+        transfer->headers = headers;
+    else
+        transfer->out_of_memory = true;
+}
+
+bool transfer_start(struct transfer *transfer, struct error *err)
+{
+    curl_easy_setopt(transfer->easy, CURLOPT_HTTPHEADER, transfer->headers);
+    if (transfer->out_of_memory ||
+        curl_multi_add_handle(transfer->owner->multi, transfer->easy) != CURLM_OK)
+        return error_no_memory(err);
+    transfer->running = true;
+    return true;
+}
+
+void transfer_resume(struct transfer *transfer)
+{
+    curl_easy_pause(transfer->easy, CURLPAUSE_CONT);
+}
+
+void transfer_close(struct transfer *transfer)
+{
+    if (transfer->running)
+        curl_multi_remove_handle(transfer->owner->multi, transfer->easy);
+    curl_easy_cleanup(transfer->easy);
+    curl_slist_free_all(transfer->headers);
+    transfer->running = false;
+    transfer->easy = NULL;
+    transfer->headers = NULL;
+}
+
+int transfer_status(const struct transfer *transfer)
+{
+    long status = 0;
+    curl_easy_getinfo(transfer->easy, CURLINFO_RESPONSE_CODE, &status);
+    return (int)status;
+}
+
+struct text transfer_header(const struct transfer *transfer, const char *name, size_t index)
+{
+    struct curl_header *header;
+    if (curl_easy_header(transfer->easy, name, index, CURLH_HEADER, -1, &header) != CURLHE_OK)
+        return (struct text){0};
+    return text_trim(text_of(header->value));
+}

@@ -1,0 +1,38 @@
+/* What an origin last said about a name: its version, headers and freshness. It never changes; a
+ * revalidation makes a new one. Shared by all threads, and counted. */
+#ifndef CACHE_OBJECT_H
+#define CACHE_OBJECT_H
+
+#include "cache/freshness.h"
+#include "cache/version.h"
+
+/* The origin's headers that are kept and passed on. Stored by position: add only at the end. */
+enum object_header {
+    OBJECT_ETAG, /* Always present. Made up, and strong, where the origin's cannot serve. */
+    OBJECT_LAST_MODIFIED,
+    OBJECT_CACHE_CONTROL,
+    OBJECT_EXPIRES,
+    OBJECT_VARY,
+    OBJECT_CONTENT_TYPE,
+    OBJECT_CONTENT_DISPOSITION,
+    OBJECT_CONTENT_LANGUAGE,
+    OBJECT_HEADER_COUNT,
+};
+
+/* Lower-case and static. */
+extern const struct text object_header_names[OBJECT_HEADER_COUNT];
+
+struct object {
+    struct ref ref;
+    struct version *version;
+    struct freshness freshness;
+    struct text headers[OBJECT_HEADER_COUNT]; /* Absent where the origin sent none. */
+};
+
+/* Copies the headers and retains the version. NULL if memory runs out. */
+struct object *object_create(struct version *version, const struct freshness *freshness,
+                             const struct text headers[static OBJECT_HEADER_COUNT]);
+/* Accepts NULL. */
+void object_release(struct object *object);
+
+#endif

@@ -1,0 +1,27 @@
+/* Reads a range of a version in order, fetching ahead in parallel. Used on one loop. */
+#ifndef CACHE_READER_H
+#define CACHE_READER_H
+
+#include "base/span.h"
+#include "cache/version.h"
+#include "cache/wake.h"
+
+struct reader;
+
+/* Retains the version. The range must lie within it; if its size is not known, pass SIZE_UNKNOWN
+ * as the length to read to the end, after which it is. On failure returns NULL and fills err. */
+struct reader *reader_open(struct version *version, uint64_t offset, uint64_t length,
+                           const struct read_options *options, struct error *err);
+/* As reader_next(), but takes nothing: FLOW_DATA means that bytes are ready. Lets a reply's
+ * status wait for its first byte. */
+enum flow reader_poll(struct reader *reader, struct error *err);
+/* Hands over the next bytes, at most `limit`; the caller releases out->owner. After FLOW_WAIT the
+ * wake is called. ERROR_CHANGED means that the origin no longer has this version; the next resolve
+ * finds the new one. */
+enum flow reader_next(struct reader *reader, size_t limit, struct span *out, struct error *err);
+/* The farthest tier that it has needed so far. */
+enum tier reader_tier(const struct reader *reader);
+/* At any time. Fills that nobody else wants stop; spans stay valid. Accepts NULL. */
+void reader_close(struct reader *reader);
+
+#endif

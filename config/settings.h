@@ -1,0 +1,98 @@
+/* A node's settings. They never change once loaded, so any thread may read them. */
+#ifndef CONFIG_SETTINGS_H
+#define CONFIG_SETTINGS_H
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/log.h"
+#include "config/settings_table.h"
+
+struct string_list {
+    char **items;
+    size_t count;
+};
+
+struct address {
+    char *host; /* A name or a literal; IPv6 without brackets. */
+    uint16_t port;
+};
+
+struct address_list {
+    struct address *items;
+    size_t count;
+};
+
+struct disk_setting {
+    char *path;
+    uint64_t size; /* 0: a quarter of the free space. */
+};
+
+struct disk_list {
+    struct disk_setting *items;
+    size_t count;
+};
+
+struct peer_setting {
+    char *id;
+    char *url;
+};
+
+struct peer_list {
+    struct peer_setting *items;
+    size_t count;
+};
+
+struct origin_list {
+    struct origin_settings *items;
+    size_t count;
+};
+
+/* The C type of each type in the table. Unset strings are NULL. URLs have no final slash. */
+#define SETTING_TYPE_COUNT uint64_t
+#define SETTING_TYPE_SIZE uint64_t     /* Bytes. */
+#define SETTING_TYPE_DURATION uint64_t /* Milliseconds. */
+#define SETTING_TYPE_STRING char *
+#define SETTING_TYPE_PATH char *
+#define SETTING_TYPE_URL char *
+#define SETTING_TYPE_URLS struct string_list
+#define SETTING_TYPE_HEADERS struct string_list
+#define SETTING_TYPE_LOG_LEVEL enum log_level
+#define SETTING_TYPE_ADDRESSES struct address_list
+#define SETTING_TYPE_DISKS struct disk_list
+#define SETTING_TYPE_PEERS struct peer_list
+#define SETTING_TYPE_ORIGINS struct origin_list
+
+#define AS_FIELD(field, type, ...) SETTING_TYPE_##type field;
+
+enum origin_kind {
+    ORIGIN_HTTP,
+    ORIGIN_DIRECTORY
+};
+
+struct origin_settings {
+    char *name;
+    enum origin_kind kind;
+    char *url; /* Or a directory's absolute path, with symlinks unresolved. No final slash. */
+    ORIGIN_SETTINGS(AS_FIELD)
+};
+
+struct settings {
+    NODE_SETTINGS(AS_FIELD)
+};
+
+#undef AS_FIELD
+
+static inline bool settings_name_a_cluster(const struct settings *settings)
+{
+    return settings->peer.count > 0 || settings->discover || settings->etcd.count > 0;
+}
+
+/* Reads flags (argv without the command's name), then the environment, then the file that -c
+ * names, and fills in defaults. The caller owns the result. On failure returns NULL, and err
+ * names the setting and where it was given. */
+struct settings *settings_load(int argc, char *const argv[], char *const environment[],
+                               struct error *err);
+/* Accepts NULL. */
+void settings_free(struct settings *settings);
+
+#endif

@@ -1,0 +1,67 @@
+/* Every setting: field, type, default, least, most, help.
+ * The field gives the YAML key (max_ids), the flag (--max-ids) and the variable
+ * (NEARSHARD_MAX_IDS). A default is written as a user would type it; NULL means unset, and
+ * "auto" is worked out from the machine. */
+#ifndef CONFIG_SETTINGS_TABLE_H
+#define CONFIG_SETTINGS_TABLE_H
+
+/* clang-format off */
+#define NODE_SETTINGS(X) \
+    X(origin, ORIGINS, NULL, 0, 256, "A named source: an http(s) URL or a directory") \
+    X(listen, ADDRESSES, "127.0.0.1:8470", 0, 16, "Where to serve HTTP/1.1 and prior-knowledge HTTP/2") \
+    X(tls_listen, ADDRESSES, NULL, 0, 16, "Where to serve the same over TLS, with ALPN") \
+    X(tls_cert, PATH, NULL, 0, 0, "PEM certificate chain for the TLS listeners") \
+    X(tls_key, PATH, NULL, 0, 0, "PEM private key for the TLS listeners") \
+    X(admin_listen, ADDRESSES, "127.0.0.1:8471", 0, 16, "Where to serve metrics and the admin API") \
+    X(workers, COUNT, "auto", 1, 1024, "Event loops; auto is the usable cores") \
+    X(ram, SIZE, "auto", 16 * MIB, 16 * TIB, "RAM tier; auto is a quarter of memory or of the cgroup's limit") \
+    X(disk, DISKS, "auto", 0, 64, "Disk tier, or none; auto is nearshard in the user's cache folder. Without a size, a quarter of the free space") \
+    X(disk_threads, COUNT, "16", 1, 1024, "Threads that read from the disk tier") \
+    X(read_ahead, SIZE, "128MiB", 0, 1 * GIB, "How far a download fetches ahead of its client") \
+    X(table_fill_percent, COUNT, "50", 0, 100, "A table in use is filled in the background if it takes at most this share of the cache") \
+    X(ttl, DURATION, "60s", 0, 3650 * DAY_MS, "Freshness where the origin states none") \
+    X(negative_ttl, DURATION, "5s", 0, DAY_MS, "How long a 404 is remembered") \
+    X(stale_if_error, DURATION, "365d", 0, 3650 * DAY_MS, "How long past its freshness an object is served while its origin fails, where the origin states nothing") \
+    X(access_log, PATH, NULL, 0, 0, "File to append a line per request to, or - for standard output") \
+    X(log_level, LOG_LEVEL, "info", 0, 0, "Least level to log: debug, info, warn or error") \
+    X(shutdown_timeout, DURATION, "30s", 0, DAY_MS, "How long replies may go on after SIGTERM") \
+    X(max_connections, COUNT, "16384", 1, 10000000, "Open client connections") \
+    X(max_streams, COUNT, "128", 1, 10000, "Requests in flight on one HTTP/2 connection") \
+    X(max_header_size, SIZE, "64KiB", KIB, MIB, "A request's line and headers") \
+    X(max_body_size, SIZE, "16MiB", KIB, GIB, "A request's body") \
+    X(max_ranges, COUNT, "64", 1, 10000, "Ranges in one Range header") \
+    X(max_ids, COUNT, "65536", 1, 16777216, "Ids in one row request") \
+    X(max_reply_size, SIZE, "256MiB", KIB, 2 * GIB, "The reply to a row request") \
+    X(idle_timeout, DURATION, "75s", 10, DAY_MS, "How long a connection with no request stays open") \
+    X(read_timeout, DURATION, "30s", 10, DAY_MS, "How long a client may take to send a request") \
+    X(write_timeout, DURATION, "60s", 10, DAY_MS, "How long a client may take none of its reply") \
+    X(node_id, STRING, NULL, 0, 128, "This node's stable name in a cluster; by default the host name") \
+    X(peer, PEERS, NULL, 0, 4096, "A member of a static cluster; the list may include this node") \
+    X(discover, STRING, NULL, 0, 1024, "Find members by DNS: dns://NAME:PORT") \
+    X(etcd, URLS, NULL, 0, 16, "Find members through this etcd v3 server") \
+    X(etcd_prefix, STRING, "/nearshard", 1, 256, "Where this cluster keeps its keys in etcd") \
+    X(advertise, URL, NULL, 0, 0, "The URL at which peers reach this node") \
+    X(zone, STRING, NULL, 0, 128, "This node's zone; replicas are spread over zones") \
+    X(weight, COUNT, "100", 1, 1000000, "This node's share of blocks, relative to its peers'") \
+    X(replicas, COUNT, "1", 1, 8, "Copies of each block") \
+    X(cluster_secret_file, PATH, NULL, 0, 0, "File with the secret that peers prove to each other") \
+    X(peer_ca_file, PATH, NULL, 0, 0, "PEM certificates to trust for https peers and etcd, in place of the system's") \
+    X(grace_period, DURATION, "5m", 0, DAY_MS, "How long a member that vanished keeps its blocks") \
+    X(health_interval, DURATION, "1s", 10, HOUR_MS, "Time between health checks, and between DNS look-ups") \
+    X(peer_timeout, DURATION, "2s", 100, HOUR_MS, "How long a peer may be silent before it is passed over") \
+    X(peer_connections, COUNT, "32", 1, 1024, "Reads in flight to one peer") \
+    X(hedge_percent, COUNT, "5", 0, 100, "Share of peer reads that may be repeated at another owner when slow")
+
+/* Each origin has these. YAML: under the origin's name. Flag: --origin-connections [NAME=]8. */
+#define ORIGIN_SETTINGS(X) \
+    X(mirror, URLS, NULL, 0, 8, "A URL with the same objects, tried in order before the origin's own") \
+    X(header, HEADERS, NULL, 0, 32, "An extra request header, as Name: value") \
+    X(ca_file, PATH, NULL, 0, 0, "PEM certificates to trust, in place of the system's") \
+    X(connections, COUNT, "32", 1, 1024, "Requests in flight") \
+    X(connect_timeout, DURATION, "5s", 10, HOUR_MS, "Time allowed to connect") \
+    X(stall_timeout, DURATION, "15s", 100, HOUR_MS, "How long the origin may be silent in a request") \
+    X(retries, COUNT, "4", 0, 20, "Further attempts after a failure that brought no bytes") \
+    X(max_redirects, COUNT, "5", 0, 20, "Redirects to follow")
+/* clang-format on */
+
+#endif

@@ -12,9 +12,10 @@
 struct span {
     const uint8_t *data;
     size_t length;
-    struct ref *owner;    /* NULL for static bytes. */
-    int fd;               /* A file that holds the same bytes, for sendfile; or -1. */
-    uint64_t file_offset; /* Where `data` starts in that file. */
+    struct ref *owner; /* NULL for static bytes. */
+    /* These pages are never written again, not even after the owner is released. So the kernel
+     * may keep them in a socket's queue instead of copying them (vmsplice). */
+    bool spliceable;
 };
 
 /* What a producer that is asked for more can answer. */

@@ -1,0 +1,26 @@
+/* Element types, under safetensors' names, and ggml's for quantised types. Any thread. */
+#ifndef SHARD_FORMAT_DTYPE_H
+#define SHARD_FORMAT_DTYPE_H
+
+#include "base/text.h"
+
+/* Static, so equal types are equal pointers. Always little-endian. */
+struct dtype {
+    const char *name;
+    /* The fewest elements that can be stored alone, and their size: 1 in 4 bytes for F32, 2 in 1
+     * for F4, 32 in 34 for Q8_0. */
+    uint16_t block_elements, block_bytes;
+    bool quantised;  /* A ggml block type, for which safetensors has no name. */
+    int ggml_id;     /* -1 where GGUF has none. */
+    const char *npy; /* NumPy's code without the byte order, such as "f4"; or NULL. */
+};
+
+/* Each returns NULL for an unknown type. */
+const struct dtype *dtype_by_name(struct text name);
+const struct dtype *dtype_by_ggml_id(uint32_t id);
+const struct dtype *dtype_by_npy_code(struct text code);
+
+/* False if the elements do not fill whole blocks, or their size does not fit in 64 bits. */
+bool dtype_size(const struct dtype *dtype, uint64_t elements, uint64_t *bytes);
+
+#endif

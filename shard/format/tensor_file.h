@@ -73,6 +73,14 @@ const struct tensor *tensor_file_find(const struct tensor_file *file, struct tex
 void tensor_file_shard_path(const struct tensor_file *head, struct text head_path, size_t shard,
                             struct buffer *out);
 
+/* The tensor that an entry of an index stands for, given the shard that the entry names. NULL with
+ * ERROR_DAMAGED if the shard lacks it. */
+const struct tensor *tensor_file_follow(const struct tensor_file *index, const struct tensor *entry,
+                                        const struct tensor_file *shard, struct error *err);
+/* Fails with ERROR_DAMAGED unless `part` says that it is that shard of the split GGUF. */
+bool tensor_file_check_part(const struct tensor_file *head, size_t shard,
+                            const struct tensor_file *part, struct error *err);
+
 /* Makes one table of a model's head and all its parsed shards, in the order of head->shards. The
  * index decides: what a shard holds beyond it is left out. The caller owns the result, which
  * borrows from the head and the shards. Fails with ERROR_DAMAGED, returning NULL, if they do not

@@ -1,0 +1,72 @@
+#include "shard/format/json.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+static void write_escape(struct buffer *out, unsigned char c)
+{
+    if (c == '"' || c == '\\')
+        buffer_append(out, (char[]){'\\', (char)c}, 2);
+    else
+        buffer_printf(out, "\\u%04x", c < 0x80 ? c : 0xfffdU);
+}
+
+void json_write_string(struct buffer *out, struct text text)
+{
+    size_t written = 0;
+    buffer_append(out, "\"", 1);
+    for (size_t i = 0; i < text.length;) {
+        unsigned char c = (unsigned char)text.data[i];
+        size_t length = c >= ' ' && c != '"' && c != '\\' && c != 0x7f;
+        if (c >= 0x80)
+            length = text_utf8_length((struct text){text.data + i, text.length - i});
+        i += length;
+        if (length == 0) {
+            buffer_append(out, text.data + written, i - written);
+            write_escape(out, c);
+            written = ++i;
+        }
+    }
+    if (written < text.length)
+        buffer_append(out, text.data + written, text.length - written);
+    buffer_append(out, "\"", 1);
+}
+
+void json_write_u64(struct buffer *out, uint64_t value)
+{
+    char digits[20];
+    buffer_append_text(out, text_from_u64(value, digits));
+}
+
+void json_write_u64s(struct buffer *out, const uint64_t *values, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (i > 0)
+            buffer_append(out, ",", 1);
+        json_write_u64(out, values[i]);
+    }
+}
+
+void json_write_real(struct buffer *out, double value, bool single)
+{
+    if (!isfinite(value)) {
+        json_write_string(out, text_of(isnan(value) ? "NaN"
+                                       : value > 0  ? "Infinity"
+                                                    : "-Infinity"));
+        return;
+    }
+    char digits[40];
+    snprintf(digits, sizeof digits, "%.*g", single ? 7 : 15, value);
+    double read_back = strtod(digits, NULL);
+    if (single ? (float)read_back != (float)value : read_back != value)
+        snprintf(digits, sizeof digits, "%.*g", single ? 9 : 17, value);
+    /* A program that uses the library may have set a locale with decimal commas. */
+    char *comma = strchr(digits, ',');
+    if (comma)
+        *comma = '.';
+    buffer_append_text(out, text_of(digits));
+    /* Otherwise "-0" would be read as an integer and lose its sign. */
+    if (!strpbrk(digits, ".e"))
+        buffer_append(out, ".0", 2);
+}

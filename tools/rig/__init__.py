@@ -1,0 +1,1 @@
+"""Servers and files on loopback for the benchmark and the demos. Standard library only."""

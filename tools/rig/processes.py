@@ -1,0 +1,189 @@
+"""A scratch folder and the processes that run in it. Leaving the `with` block removes both."""
+
+import http.client
+import os
+import re
+import shlex
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+HOST = "127.0.0.1"
+REPOSITORY = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("NEARSHARD_BUILD", REPOSITORY / "build")).resolve()
+WAIT_SECONDS = 60
+RUN_SECONDS = 600
+STOP_SECONDS = 10
+
+Command = Sequence[str | int | Path]
+
+
+class RigError(Exception):
+    """A server or a client failed. The message is meant for the user."""
+
+
+def http_get(port: int, path: str) -> bytes:
+    """Raises OSError unless the reply is 200."""
+    connection = http.client.HTTPConnection(HOST, port, timeout=WAIT_SECONDS)
+    try:
+        connection.request("GET", path)
+        reply = connection.getresponse()
+        if reply.status != 200:
+            raise OSError(f"GET {path} on port {port} gave status {reply.status}")
+        return reply.read()
+    finally:
+        connection.close()
+
+
+def is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((HOST, port)) == 0
+
+
+def _launcher(command: Command, core: int | None) -> list[str]:
+    # The kernel kills the child if this process dies with no chance to clean up.
+    prefix = ["setpriv", "--pdeathsig", "KILL"]
+    if core is not None:
+        prefix += ["taskset", "--cpu-list", str(core)]
+    return prefix + [str(word) for word in command]
+
+
+def _environment() -> dict[str, str]:
+    """Without the user's own nearshard settings and proxies, and with the servers' folder."""
+    kept = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith("NEARSHARD_") and not name.lower().endswith("_proxy")
+    }
+    return kept | {"PATH": f"{BUILD}:{os.environ.get('PATH', os.defpath)}:/usr/sbin"}
+
+
+class Process:
+    """A server whose output goes to a log file. Start it from the main thread."""
+
+    def __init__(self, command: Command, log: Path, core: int | None) -> None:
+        self.command = [str(word) for word in command]
+        self.log = log
+        with log.open("wb") as output:
+            self._child = subprocess.Popen(
+                _launcher(command, core),
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                cwd=log.parent,
+                env=_environment(),
+                start_new_session=True,
+            )
+
+    def wait_until(self, what: str, condition: Callable[[], object]) -> None:
+        """Polls until condition() is true. An OSError from it counts as not yet."""
+        deadline = time.monotonic() + WAIT_SECONDS
+        while time.monotonic() < deadline:
+            self.check_alive()
+            try:
+                if condition():
+                    return
+            except OSError:
+                pass
+            time.sleep(0.02)
+        raise self._failure(f"was not {what} after {WAIT_SECONDS} s")
+
+    def check_alive(self) -> None:
+        if self._child.poll() is not None:
+            raise self._failure(f"ended with status {self._child.returncode}")
+
+    def cpu_seconds(self) -> float:
+        """User and system time of all its threads, living or ended, to the nanosecond."""
+        self.check_alive()
+        # What clock_getcpuclockid() returns on Linux; Python does not wrap it.
+        return time.clock_gettime(~self._child.pid << 3 | 2)
+
+    def peak_resident_bytes(self) -> int:
+        """Mapped file pages included."""
+        self.check_alive()
+        status = Path(f"/proc/{self._child.pid}/status").read_text()
+        return int(re.findall(r"VmHWM:\s*(\d+) kB", status)[0]) * 1024
+
+    @property
+    def pid(self) -> int:
+        return self._child.pid
+
+    def stop(self) -> None:
+        self._child.terminate()
+        try:
+            self._child.wait(STOP_SECONDS)
+        except subprocess.TimeoutExpired:
+            self.kill()
+
+    def kill(self) -> None:
+        self._child.kill()
+        self._child.wait()
+
+    def _failure(self, what: str) -> RigError:
+        last_lines = self.log.read_text(errors="replace").splitlines()[-20:]
+        return RigError("\n  ".join([f"{shlex.join(self.command)} {what}", *last_lines]))
+
+
+class Rig:
+    """Commands run in the scratch folder, with the build folder first on PATH."""
+
+    def __init__(self, scratch: Path, cleanup: ExitStack) -> None:
+        self.scratch = scratch
+        self._cleanup = cleanup
+        self._ports: set[int] = set()
+        self._processes = 0
+
+    def folder(self, name: str) -> Path:
+        path = self.scratch / name
+        path.mkdir(parents=True, exist_ok=True)
+        return path
+
+    def free_port(self) -> int:
+        while True:
+            with socket.create_server((HOST, 0)) as probe:
+                port: int = probe.getsockname()[1]
+            if port not in self._ports:
+                self._ports.add(port)
+                return port
+
+    def start(self, command: Command, core: int | None = None) -> Process:
+        self._processes += 1
+        process = Process(command, self.scratch / f"process-{self._processes}.log", core)
+        self._cleanup.callback(process.stop)
+        return process
+
+    def run(self, command: Command, core: int | None = None, stdin: str = "") -> str:
+        """Runs a command to its end and returns its output. Any thread."""
+        shown = shlex.join(str(word) for word in command)
+        try:
+            done = subprocess.run(
+                _launcher(command, core),
+                input=stdin,
+                capture_output=True,
+                text=True,
+                errors="replace",
+                cwd=self.scratch,
+                env=_environment(),
+                timeout=RUN_SECONDS,
+            )
+        except subprocess.TimeoutExpired:
+            raise RigError(f"{shown} did not end within {RUN_SECONDS} s") from None
+        if done.returncode != 0:
+            raise RigError(f"{shown} ended with status {done.returncode}\n{done.stderr.strip()}")
+        return done.stdout
+
+
+@contextmanager
+def open_rig(parent: Path = BUILD) -> Iterator[Rig]:
+    """The default parent is the build folder, because /tmp is often not a disk."""
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    parent.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as cleanup:
+        scratch = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="scratch-", dir=parent))
+        yield Rig(Path(scratch).resolve(), cleanup)

@@ -12,6 +12,16 @@ static bool alike(char a, char b)
            tolower((unsigned char)(b == '_' ? '-' : b));
 }
 
+bool names_alike(struct text a, struct text b)
+{
+    if (a.length != b.length)
+        return false;
+    for (size_t i = 0; i < a.length; i++)
+        if (!alike(a.data[i], b.data[i]))
+            return false;
+    return true;
+}
+
 /* Insertions, deletions, replacements and swaps of neighbours. */
 static size_t edit_distance(struct text a, struct text b)
 {

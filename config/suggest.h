@@ -5,6 +5,9 @@
 #include "base/error.h"
 #include "base/text.h"
 
+/* Equal but for letter case and '-' in place of '_'. */
+bool names_alike(struct text a, struct text b);
+
 /* Set `typed`, zero the rest, then offer every known name. */
 struct suggestion {
     struct text typed;

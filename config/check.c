@@ -1,0 +1,146 @@
+#include "config/check.h"
+
+#include <errno.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "config/value.h"
+
+static bool check_file(const char *flag, const char *path, struct error *err)
+{
+    struct stat status;
+    if (!path)
+        return true;
+    if (access(path, R_OK) != 0 || stat(path, &status) != 0)
+        return error_errno(err, errno, "%s: cannot read %s", flag, path);
+    return !S_ISDIR(status.st_mode) ||
+           error_set(err, ERROR_INVALID, "%s: %s is a directory, not a file", flag, path);
+}
+
+static bool check_tls(const struct settings *settings, struct error *err)
+{
+    const char *missing = settings->tls_listen.count == 0 ? "--tls-listen"
+                          : !settings->tls_cert           ? "--tls-cert"
+                          : !settings->tls_key            ? "--tls-key"
+                                                          : NULL;
+    if (missing && (settings->tls_listen.count > 0 || settings->tls_cert || settings->tls_key))
+        return error_set(err, ERROR_INVALID,
+                         "TLS needs --tls-listen, --tls-cert and --tls-key, and %s is missing",
+                         missing);
+    return check_file("--tls-cert", settings->tls_cert, err) &&
+           check_file("--tls-key", settings->tls_key, err);
+}
+
+static size_t count_address(const struct address_list *list, const struct address *address)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < list->count; i++)
+        count +=
+            list->items[i].port == address->port && strcmp(list->items[i].host, address->host) == 0;
+    return count;
+}
+
+static bool check_listeners(const struct settings *settings, struct error *err)
+{
+    if (settings->listen.count + settings->tls_listen.count == 0)
+        return error_set(err, ERROR_INVALID, "a node needs --listen or --tls-listen");
+    const struct address_list *lists[] = {&settings->listen, &settings->tls_listen,
+                                          &settings->admin_listen};
+    for (size_t list = 0; list < COUNT_OF(lists); list++) {
+        for (size_t i = 0; i < lists[list]->count; i++) {
+            const struct address *address = &lists[list]->items[i];
+            size_t uses = 0;
+            for (size_t other = 0; other < COUNT_OF(lists); other++)
+                uses += count_address(lists[other], address);
+            if (uses > 1 && address->port != 0)
+                return error_set(err, ERROR_INVALID,
+                                 "port %d of %s is given twice among --listen, --tls-listen and "
+                                 "--admin-listen; each listener needs its own",
+                                 address->port, address->host);
+        }
+    }
+    return true;
+}
+
+static bool check_disks(const struct disk_list *disks, struct error *err)
+{
+    for (size_t i = 0; i < disks->count; i++)
+        for (size_t j = 0; j < i; j++)
+            if (strcmp(disks->items[i].path, disks->items[j].path) == 0)
+                return error_set(err, ERROR_INVALID, "--disk: %s is given twice",
+                                 disks->items[i].path);
+    return true;
+}
+
+static bool check_origins(const struct origin_list *origins, struct error *err)
+{
+    for (size_t i = 0; i < origins->count; i++)
+        if (!check_file("--origin-ca-file", origins->items[i].ca_file, err))
+            return false;
+    return true;
+}
+
+static bool check_peers(const struct peer_list *peers, struct error *err)
+{
+    for (size_t i = 0; i < peers->count; i++) {
+        for (size_t j = 0; j < i; j++) {
+            const struct peer_setting *a = &peers->items[j];
+            const struct peer_setting *b = &peers->items[i];
+            if (strcmp(a->id, b->id) == 0)
+                return error_set(err, ERROR_INVALID, "--peer: the id '%s' is given twice", a->id);
+            if (strcmp(a->url, b->url) == 0)
+                return error_set(err, ERROR_INVALID, "--peer: '%s' and '%s' have the same URL",
+                                 a->id, b->id);
+        }
+    }
+    return true;
+}
+
+static bool check_discover(const char *discover, struct error *err)
+{
+    struct text rest = text_of(discover);
+    struct text name;
+    uint64_t port;
+    if (!discover ||
+        (text_skip(&rest, TEXT("dns://")) && text_split(&rest, ':', &name) &&
+         is_word(name, ".-_") && text_to_u64(rest, &port) && port > 0 && port <= UINT16_MAX))
+        return true;
+    return error_set(err, ERROR_INVALID,
+                     "--discover: write dns://NAME:PORT, such as dns://nearshard.default.svc:8470");
+}
+
+static bool check_label(const char *flag, const char *label, struct error *err)
+{
+    return !label || is_word(text_of(label), ".-_:") ||
+           error_set(err, ERROR_INVALID, "%s: '%s' may have only letters, digits and . - _ :", flag,
+                     label);
+}
+
+static bool check_cluster(const struct settings *settings, struct error *err)
+{
+    if (!settings_name_a_cluster(settings))
+        return true;
+    if ((settings->peer.count > 0) + (settings->discover != NULL) + (settings->etcd.count > 0) > 1)
+        return error_set(err, ERROR_INVALID,
+                         "members come from one source: give only one of --peer, --discover and "
+                         "--etcd");
+    if (!check_peers(&settings->peer, err) || !check_discover(settings->discover, err))
+        return false;
+    if (!settings->cluster_secret_file)
+        return error_set(
+            err, ERROR_INVALID,
+            "a cluster needs a secret. Make one with '(umask 077; openssl rand -hex 32 "
+            "> cluster.secret)', copy it to every node, and add --cluster-secret-file "
+            "cluster.secret");
+    return check_label("--node-id", settings->node_id, err) &&
+           check_label("--zone", settings->zone, err) &&
+           check_file("--cluster-secret-file", settings->cluster_secret_file, err) &&
+           check_file("--peer-ca-file", settings->peer_ca_file, err);
+}
+
+bool settings_check(const struct settings *settings, struct error *err)
+{
+    return check_tls(settings, err) && check_listeners(settings, err) &&
+           check_disks(&settings->disk, err) && check_origins(&settings->origin, err) &&
+           check_cluster(settings, err);
+}

@@ -1,0 +1,212 @@
+#include "config/report.h"
+
+#include <ctype.h>
+#include <jansson.h>
+#include <stdlib.h>
+
+#include "config/units.h"
+#include "config/value.h"
+
+/* jansson takes NULL for any value and fails in turn, so a failure is noted once, here. */
+struct report {
+    bool sizes_as_text, failed;
+};
+
+static void set(struct report *report, json_t *map, const char *key, json_t *value)
+{
+    report->failed |= json_object_set_new(map, key, value) != 0;
+}
+
+static void push(struct report *report, json_t *list, json_t *value)
+{
+    report->failed |= json_array_append_new(list, value) != 0;
+}
+
+/* A path need not be UTF-8, but JSON must. */
+static json_t *report_string(const char *string)
+{
+    json_t *value = string ? json_string(string) : json_null();
+    if (value)
+        return value;
+    struct buffer printable = {0};
+    buffer_append_printable(&printable, text_of(string));
+    value = printable.failed ? NULL : json_string(printable.data);
+    buffer_free(&printable);
+    return value;
+}
+
+static json_t *report_url(const char *url)
+{
+    if (!url)
+        return json_null();
+    const char *authority = strstr(url, "://") + 3;
+    const char *at = memrchr(authority, '@', strcspn(authority, "/"));
+    return at ? json_sprintf("%.*s***%s", (int)(authority - url), url, at) : report_string(url);
+}
+
+static json_t *report_size(const struct report *report, uint64_t size)
+{
+    char text[UNIT_TEXT_SIZE];
+    return report->sizes_as_text ? json_string(unit_format(UNIT_SIZE, size, text))
+                                 : json_integer((json_int_t)size);
+}
+
+static json_t *report_strings(struct report *report, const struct string_list *strings,
+                              bool are_headers)
+{
+    json_t *list = json_array();
+    for (size_t i = 0; i < strings->count; i++) {
+        const char *item = strings->items[i];
+        push(report, list,
+             are_headers ? json_sprintf("%.*s: ***", (int)strcspn(item, ":"), item)
+                         : report_url(item));
+    }
+    return list;
+}
+
+static json_t *report_addresses(struct report *report, const struct address_list *addresses)
+{
+    json_t *list = json_array();
+    for (size_t i = 0; i < addresses->count; i++) {
+        const struct address *address = &addresses->items[i];
+        push(report, list,
+             json_sprintf(strchr(address->host, ':') ? "[%s]:%d" : "%s:%d", address->host,
+                          address->port));
+    }
+    return list;
+}
+
+static json_t *report_disks(struct report *report, const struct disk_list *disks)
+{
+    json_t *list = json_array();
+    for (size_t i = 0; i < disks->count; i++) {
+        json_t *disk = json_object();
+        uint64_t size = disks->items[i].size;
+        set(report, disk, "path", report_string(disks->items[i].path));
+        set(report, disk, "size", size ? report_size(report, size) : json_null());
+        push(report, list, disk);
+    }
+    return list;
+}
+
+static json_t *report_peers(struct report *report, const struct peer_list *peers)
+{
+    json_t *map = json_object();
+    for (size_t i = 0; i < peers->count; i++)
+        set(report, map, peers->items[i].id, report_url(peers->items[i].url));
+    return map;
+}
+
+static json_t *report_field(struct report *report, const struct setting_spec *spec,
+                            const void *owner)
+{
+    const void *field = (const char *)owner + spec->offset;
+    char text[UNIT_TEXT_SIZE];
+    switch (spec->type) {
+    case SETTING_COUNT:
+        return json_integer((json_int_t)(*(const uint64_t *)field));
+    case SETTING_SIZE:
+        return report_size(report, *(const uint64_t *)field);
+    case SETTING_DURATION:
+        return json_string(unit_format(UNIT_DURATION, *(const uint64_t *)field, text));
+    case SETTING_URL:
+        return report_url(*(char *const *)field);
+    case SETTING_LOG_LEVEL:
+        return json_string(log_level_names[*(const enum log_level *)field]);
+    case SETTING_URLS:
+    case SETTING_HEADERS:
+        return report_strings(report, field, spec->type == SETTING_HEADERS);
+    case SETTING_ADDRESSES:
+        return report_addresses(report, field);
+    case SETTING_DISKS:
+        return report_disks(report, field);
+    case SETTING_PEERS:
+        return report_peers(report, field);
+    default:
+        return report_string(*(char *const *)field);
+    }
+}
+
+static json_t *report_origins(struct report *report, const struct origin_list *origins)
+{
+    json_t *map = json_object();
+    for (size_t i = 0; i < origins->count; i++) {
+        const struct origin_settings *origin = &origins->items[i];
+        bool is_http = origin->kind == ORIGIN_HTTP;
+        json_t *entry = json_object();
+        set(report, entry, "url", is_http ? report_url(origin->url) : report_string(origin->url));
+        for (const struct setting_spec *spec = setting_specs; is_http && spec->name; spec++)
+            if (spec->per_origin)
+                set(report, entry, spec->name, report_field(report, spec, origin));
+        set(report, map, origin->name, entry);
+    }
+    return map;
+}
+
+static json_t *report_settings(const struct settings *settings, bool sizes_as_text)
+{
+    struct report report = {.sizes_as_text = sizes_as_text};
+    json_t *map = json_object();
+    for (const struct setting_spec *spec = setting_specs; spec->name; spec++)
+        if (!spec->per_origin)
+            set(&report, map, spec->name,
+                spec->type == SETTING_ORIGINS ? report_origins(&report, &settings->origin)
+                                              : report_field(&report, spec, settings));
+    if (!report.failed)
+        return map;
+    json_decref(map);
+    return NULL;
+}
+
+json_t *settings_to_json(const struct settings *settings)
+{
+    return report_settings(settings, false);
+}
+
+static bool needs_no_quotes(const char *string)
+{
+    struct text text = text_of(string);
+    return is_word(text, "./:_-") && (isalnum((unsigned char)string[0]) || string[0] == '/') &&
+           !text_ends_with(text, TEXT(":")) && !text_equals_nocase(text, TEXT("null"));
+}
+
+/* JSON is also YAML, so it serves for all that is not a plain word. */
+static void write_inline(struct buffer *out, const json_t *value)
+{
+    if (json_is_string(value) && needs_no_quotes(json_string_value(value))) {
+        buffer_printf(out, " %s\n", json_string_value(value));
+        return;
+    }
+    char *text = json_dumps(value, JSON_ENCODE_ANY);
+    out->failed |= !text;
+    buffer_printf(out, " %s\n", text ? text : "");
+    free(text);
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): three levels deep, down to an origin's settings. */
+static void write_map(struct buffer *out, json_t *map, int indent)
+{
+    for (void *entry = json_object_iter(map); entry; entry = json_object_iter_next(map, entry)) {
+        const char *key = json_object_iter_key(entry);
+        json_t *value = json_object_iter_value(entry);
+        buffer_printf(out, needs_no_quotes(key) ? "%*s%s:" : "%*s\"%s\":", indent, "", key);
+        if (json_object_size(value) + json_array_size(value) == 0) {
+            write_inline(out, value);
+            continue;
+        }
+        buffer_append_text(out, TEXT("\n"));
+        write_map(out, value, indent + 2);
+        for (size_t i = 0; i < json_array_size(value); i++) {
+            buffer_printf(out, "%*s-", indent + 2, "");
+            write_inline(out, json_array_get(value, i));
+        }
+    }
+}
+
+void settings_to_yaml(const struct settings *settings, struct buffer *out)
+{
+    json_t *map = report_settings(settings, true);
+    out->failed |= !map;
+    write_map(out, map, 0);
+    json_decref(map);
+}

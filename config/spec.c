@@ -1,0 +1,71 @@
+#include "config/spec.h"
+
+#include <ctype.h>
+#include <stdio.h>
+
+#include "config/suggest.h"
+
+#define AS_NODE_SPEC(field, type, ...) \
+    {#field, SETTING_##type, false, offsetof(struct settings, field), __VA_ARGS__},
+#define AS_ORIGIN_SPEC(field, type, ...) \
+    {#field, SETTING_##type, true, offsetof(struct origin_settings, field), __VA_ARGS__},
+
+const struct setting_spec setting_specs[] = {
+    NODE_SETTINGS(AS_NODE_SPEC) ORIGIN_SETTINGS(AS_ORIGIN_SPEC){0},
+};
+
+const char *setting_spell(const struct setting_spec *spec, enum spelling spelling,
+                          char out[static SETTING_NAME_SIZE])
+{
+    const char *prefix = spelling == SPELL_FLAG       ? "--"
+                         : spelling == SPELL_VARIABLE ? "nearshard_"
+                                                      : "";
+    snprintf(out, SETTING_NAME_SIZE, "%s%s%s", prefix,
+             spec->per_origin && spelling != SPELL_ORIGIN_KEY ? "origin_" : "", spec->name);
+    for (char *c = out; *c; c++) {
+        if (spelling == SPELL_VARIABLE)
+            *c = (char)toupper((unsigned char)*c);
+        else if (spelling == SPELL_FLAG && *c == '_')
+            *c = '-';
+    }
+    return out;
+}
+
+const char *setting_form(const struct setting_spec *spec)
+{
+    static const char *const forms[] = {
+        [SETTING_COUNT] = "N",           [SETTING_SIZE] = "SIZE",
+        [SETTING_DURATION] = "DURATION", [SETTING_STRING] = "TEXT",
+        [SETTING_PATH] = "FILE",         [SETTING_URL] = "URL",
+        [SETTING_LOG_LEVEL] = "LEVEL",   [SETTING_URLS] = "URL",
+        [SETTING_HEADERS] = "HEADER",    [SETTING_ADDRESSES] = "HOST:PORT",
+        [SETTING_DISKS] = "DIR[:SIZE]",  [SETTING_PEERS] = "ID=URL",
+        [SETTING_ORIGINS] = "NAME=URL",
+    };
+    return forms[spec->type];
+}
+
+const struct setting_spec *setting_find(struct text name, enum spelling spelling, struct error *err)
+{
+    struct suggestion suggestion = {.typed = name};
+    bool is_plural = text_ends_with(name, TEXT("s")) || text_ends_with(name, TEXT("S"));
+    struct text singular = {name.data, name.length - is_plural};
+    for (const struct setting_spec *spec = setting_specs; spec->name; spec++) {
+        if (spelling == SPELL_ORIGIN_KEY && !spec->per_origin)
+            continue;
+        char known[SETTING_NAME_SIZE];
+        setting_spell(spec, spelling, known);
+        if (names_alike(name, text_of(known)) ||
+            (setting_is_list(spec) && names_alike(singular, text_of(known))))
+            return spec;
+        suggestion_offer(&suggestion, known);
+    }
+    if (spelling == SPELL_FLAG || spelling == SPELL_ORIGIN_KEY)
+        suggestion_offer(&suggestion, spelling == SPELL_FLAG ? "--config" : "url");
+    suggestion_fail(&suggestion, spelling == SPELL_FLAG ? "flag" : "key",
+                    spelling == SPELL_ORIGIN_KEY
+                        ? "an origin has 'url' and the --origin-* settings, without that prefix"
+                        : "no setting has such a name",
+                    err);
+    return NULL;
+}

@@ -17,6 +17,10 @@ F32_SIZE = 4
 _WEIGHT_TOP_BYTES = bytes([0x3C, 0x3D, 0xBC, 0xBD]) * 64
 
 
+def format_size(size: int) -> str:
+    return f"{size / GIB:.3g} GiB" if size >= GIB else f"{size / MIB:.0f} MiB"
+
+
 def _random_chunks(seed: str, size: int) -> Iterator[bytearray]:
     source = random.Random(seed)
     for offset in range(0, size, MIB):

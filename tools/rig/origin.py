@@ -1,11 +1,13 @@
 """An HTTP origin in a process of its own."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from tools.rig.files import MIB
-from tools.rig.processes import HOST, Rig, http_get, is_listening
+from tools.rig.processes import HOST, Rig, RigError, http_get, is_listening
 
 
 @dataclass(frozen=True)
@@ -33,3 +35,11 @@ class Origin:
     def sent_bytes(self) -> int:
         """Body bytes since the start."""
         return int(http_get(self.port, "/-/sent"))
+
+    @contextmanager
+    def unused(self) -> Iterator[None]:
+        """Fails if the origin sends any bytes meanwhile: the proof that a cache is warm."""
+        before = self.sent_bytes()
+        yield
+        if extra := self.sent_bytes() - before:
+            raise RigError(f"a cache that should be warm took {extra} more bytes from the origin")

@@ -65,7 +65,7 @@ def _environment() -> dict[str, str]:
 
 
 class Process:
-    """A server whose output goes to a log file. Start it from the main thread."""
+    """Runs in the background, with its output in a log file. Start it from the main thread."""
 
     def __init__(self, command: Command, log: Path, core: int | None) -> None:
         self.command = [str(word) for word in command]
@@ -113,6 +113,14 @@ class Process:
     @property
     def pid(self) -> int:
         return self._child.pid
+
+    def finish(self) -> None:
+        """Waits for it to end by itself, and to succeed."""
+        try:
+            if self._child.wait(RUN_SECONDS) != 0:
+                raise self._failure(f"ended with status {self._child.returncode}")
+        except subprocess.TimeoutExpired:
+            raise self._failure(f"did not end within {RUN_SECONDS} s") from None
 
     def stop(self) -> None:
         self._child.terminate()

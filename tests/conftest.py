@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import os
 from pathlib import Path
 
 import pytest
@@ -32,6 +33,16 @@ class Servers:
         for origin in self.origins:
             origin.open_gates()
         self.cleanup.close()
+
+
+def pytest_assertrepr_compare(op, left, right):
+    """Says where long bodies differ. A full comparison of megabytes would take minutes."""
+    if op != "==" or len(repr(left)) + len(repr(right)) < 4000:
+        return None
+    if not isinstance(left, bytes) or not isinstance(right, bytes):
+        return [f"{repr(left)[:500]}... == {repr(right)[:500]}..."]
+    same = len(os.path.commonprefix([left, right]))
+    return [f"{len(left)} bytes == {len(right)} bytes", f"from byte {same}: {left[same:][:500]!r}"]
 
 
 @pytest.hookimpl(wrapper=True)

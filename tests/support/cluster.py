@@ -1,4 +1,4 @@
-"""Nodes with a static member list and a shared secret."""
+"""Nodes with a shared secret, and a static member list unless they are given etcd."""
 
 from .waiting import wait_until
 
@@ -35,7 +35,10 @@ class Cluster(list):
         """Starts the nodes that are down; one with no list of its own gets everyone's address."""
         for node in self:
             if not node.running:
-                node.settings.setdefault("peer", self.peers())
+                if node.settings.get("etcd"):
+                    node.settings.setdefault("advertise", str(node))
+                else:
+                    node.settings.setdefault("peer", self.peers())
                 node.start()
         self.await_health()
         return self
@@ -44,7 +47,7 @@ class Cluster(list):
         """Waits until each running node sees every member on its list as up."""
         for node in self:
             if node.running:
-                count = len({node.settings["node_id"], *node.settings["peer"]})
+                count = len({node.settings["node_id"], *node.settings.get("peer", self.peers())})
                 wait_until(
                     lambda node=node, count=count: (
                         node.metric("cluster_members", state="up") == count

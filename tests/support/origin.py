@@ -149,7 +149,7 @@ class _Handler(BaseHTTPRequestHandler):
         if not exchange.dropped:
             self._send(exchange, origin.chunked)
 
-    do_GET = do_HEAD = answer  # noqa: N815
+    do_GET = do_HEAD = answer
 
     def _send(self, exchange, chunked):
         length = exchange.stop - exchange.start
@@ -176,7 +176,7 @@ class Origin:
     hook(exchange) runs before each reply. rate is in bytes a second for each request.
     """
 
-    def __init__(self, tls=None, **modes):
+    def __init__(self, tls=None, host="127.0.0.1", **modes):
         self.ranges = self.allow_head = True
         self.compress = self.chunked = False
         self.validators = "strong"
@@ -187,8 +187,8 @@ class Origin:
         self.objects = {}
         self.requests = []
         self.peak_connections = 0
-        self.port = reserve_port()
-        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}"
+        self.host, self.port = host, reserve_port()
+        self.url = f"{'https' if tls else 'http'}://{host}:{self.port}"
         self._tls = tls and ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         if tls:
             self._tls.load_cert_chain(tls.cert, tls.key)
@@ -251,7 +251,7 @@ class Origin:
         self.peak_connections = self.connections
 
     def start(self):
-        self._listener = socket.create_server(("127.0.0.1", self.port), backlog=512)
+        self._listener = socket.create_server((self.host, self.port), backlog=512)
         self._acceptor = threading.Thread(target=self._accept, daemon=True)
         self._acceptor.start()
         return self

@@ -50,6 +50,15 @@ def need_tool(name):
     return path
 
 
+def need_namespaces(*kinds):
+    """The start of a command that runs as root of new namespaces, such as "--net"."""
+    command = [need_tool("unshare"), "--map-root-user", *kinds]
+    trial = subprocess.run([*command, "true"], capture_output=True, text=True, check=False)
+    if trial.returncode:
+        unavailable(f"this machine does not allow user namespaces: {trial.stderr}")
+    return command
+
+
 class Daemon:
     """A child process whose output goes to a file, and which can be started again."""
 

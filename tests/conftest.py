@@ -41,7 +41,7 @@ def pytest_assertrepr_compare(op, left, right):
         return None
     if not isinstance(left, bytes) or not isinstance(right, bytes):
         return [f"{repr(left)[:500]}... == {repr(right)[:500]}..."]
-    same = len(os.path.commonprefix([left, right]))
+    same = len(os.path.commonprefix([left, right]))  # noqa: RUF071
     return [f"{len(left)} bytes == {len(right)} bytes", f"from byte {same}: {left[same:][:500]!r}"]
 
 

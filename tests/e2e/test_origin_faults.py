@@ -1,0 +1,325 @@
+"""Origins that fail, lie or change. A client gets the right bytes or a visible error."""
+
+import http.client
+import itertools
+import time
+from email.utils import formatdate
+
+import pytest
+
+from support import BLOCK, KIB, MIB, content, in_parallel, outcome, wait_until, write_file
+
+
+def first(count, fault, when=lambda _: True):
+    """A hook that applies the fault to the first so many of the chosen requests."""
+    seen = itertools.count()
+    return lambda exchange: when(exchange) and next(seen) < count and fault(exchange)
+
+
+def cut(after):
+    return lambda exchange: setattr(exchange, "cut_after", after)
+
+
+def bulk(exchange):
+    return exchange.start > 0
+
+
+PASSING_FAULTS = {
+    "500": lambda exchange: exchange.respond(500, body=b"oops"),
+    "503": lambda exchange: exchange.respond(503),
+    "429": lambda exchange: exchange.respond(429),
+    "dropped": lambda exchange: exchange.drop(),
+    "cut after the headers": cut(0),
+    "cut in the body": cut(10001),
+    "silent": lambda exchange: exchange.origin.gate().wait(),
+    "stalled": lambda exchange: exchange.pause(10001, exchange.origin.gate()),
+}
+
+
+@pytest.mark.parametrize("fault", PASSING_FAULTS)
+def test_passing_faults_are_retried(origin, start_node, fault):
+    silent = fault in ("silent", "stalled")
+    node = start_node(origin, origin_stall_timeout="700ms" if silent else None)
+    for name, when in (("look-up", lambda _: True), ("fill", bulk)):
+        data = origin.put(name, content(MIB, name))
+        origin.hook = first(1 if silent else 2, PASSING_FAULTS[fault], when)
+
+        assert node.get(f"/m/{name}").body == data
+    assert node.metric("origin_retries_total") > 0
+
+
+def test_retries_back_off_and_end(origin, start_node):
+    node = start_node(origin, origin_retries=4)
+    origin.hook = lambda exchange: exchange.respond(500)
+
+    reply = node.get("/m/a")
+
+    assert reply.status == 502
+    assert "500" in reply.text
+    times = [request.time for request in origin.requests]
+    assert len(times) == 5
+    assert times[4] - times[3] >= 0.1
+
+
+@pytest.mark.parametrize("status", [400, 401, 403, 404])
+def test_a_refusal_is_not_retried(origin, node, status):
+    origin.hook = lambda exchange: exchange.respond(status)
+
+    assert node.get("/m/a").status >= 400
+    assert len(origin.requests) == 1
+
+
+@pytest.mark.parametrize("form", ["seconds", "date"])
+def test_retry_after_is_honoured(origin, node, form):
+    data = origin.put("a", content(MIB))
+
+    def ask_for_time(exchange):
+        value = "1" if form == "seconds" else formatdate(time.time() + 2.1, usegmt=True)
+        exchange.respond(503 if form == "seconds" else 429, {"Retry-After": value})
+
+    origin.hook = first(1, ask_for_time)
+
+    assert node.get("/m/a").body == data
+    assert origin.requests[1].time - origin.requests[0].time >= 0.95
+
+
+def test_a_retry_after_of_hours_is_an_error_not_a_hang(origin, node):
+    origin.hook = lambda exchange: exchange.respond(503, {"Retry-After": "86400"})
+
+    assert node.get("/m/a").status in (502, 503, 504)
+    assert len(origin.requests) == 1
+
+
+def test_a_cut_fetch_resumes_where_it_stopped(origin, start_node):
+    node = start_node(origin, origin_retries=1)
+    data = origin.put("a", content(2 * BLOCK))
+    origin.hook = cut(MIB + 1)
+
+    assert node.get("/m/a").body == data
+    assert origin.body_bytes <= 1.05 * len(data)
+
+
+def test_an_origin_may_send_less_than_was_asked_for(origin, node):
+    data = origin.put("a", content(BLOCK + MIB))
+    origin.hook = lambda exchange: send_range(exchange, exchange.start, exchange.start + 700_001)
+
+    assert node.get("/m/a").body == data
+
+
+def send_range(exchange, start, stop, size=None):
+    exchange.start, exchange.stop = start, min(stop, exchange.stop, len(exchange.body))
+    size = size or len(exchange.body)
+    exchange.reply_headers["Content-Range"] = f"bytes {start}-{exchange.stop - 1}/{size}"
+
+
+def other_bytes(headers):
+    def lie(exchange):
+        exchange.body = content(len(exchange.body), "wrong")
+        exchange.reply_headers |= headers
+
+    return lie
+
+
+def other_size(exchange):
+    other_bytes({})(exchange)
+    send_range(exchange, exchange.start, exchange.stop, len(exchange.body) + 1)
+
+
+def longer_than_its_range(exchange):
+    exchange.start -= 1000
+
+
+def shorter_than_its_range(exchange):
+    exchange.start += 1000
+
+
+def whole_object(exchange):
+    exchange.respond(200, exchange.reply_headers | {"Content-Range": None}, exchange.body)
+
+
+LIES = {
+    "earlier range": lambda x: send_range(x, x.start - 4096, x.stop - 4096),
+    "later range": lambda x: send_range(x, x.start + 4096, x.stop),
+    "other size": other_size,
+    "longer than its range": longer_than_its_range,
+    "shorter than its range": shorter_than_its_range,
+    "no range": other_bytes({"Content-Range": None}),
+    "garbled range": other_bytes({"Content-Range": "bytes x-y/z"}),
+    "other ETag": other_bytes({"ETag": '"other"'}),
+    "no validator": other_bytes({"ETag": None, "Last-Modified": None}),
+    "encoded": other_bytes({"Content-Encoding": "gzip"}),
+    "whole object": whole_object,
+    "error page as 200": lambda x: x.respond(200, body=b"<html>Please sign in</html>"),
+    "304": lambda x: x.respond(304),
+    "204": lambda x: x.respond(204),
+}
+
+
+@pytest.mark.parametrize("lie", LIES)
+def test_a_wrong_reply_is_neither_served_nor_stored(origin, start_node, lie):
+    node = start_node(origin, origin_retries=1)
+    data = origin.put("a", content(MIB))
+    origin.hook = lambda exchange: bulk(exchange) and LIES[lie](exchange)
+
+    received, complete = outcome(node, "/m/a")
+
+    assert received == (data if complete else data[: len(received)])
+    origin.hook = None
+    assert node.get("/m/a").body == data
+    node.settle()
+    assert node.restart().get("/m/a").body == data
+
+
+def test_a_look_up_that_answers_with_another_range_is_refused(origin, start_node):
+    node = start_node(origin, origin_retries=0)
+    data = origin.put("a", content(MIB))
+    origin.hook = first(1, lambda exchange: send_range(exchange, 100, 64 * KIB))
+
+    reply = node.get("/m/a")
+
+    assert reply.status == 502 or reply.body == data
+    assert node.get("/m/a").body == data
+
+
+@pytest.mark.parametrize(
+    "modes",
+    [
+        {"validators": "none"},
+        {"ranges": False},
+        {"ranges": False, "chunked": True},
+        {"compress": True},
+    ],
+    ids=["no validator", "no ranges", "chunked", "compressed"],
+)
+def test_a_cut_stream_is_never_taken_for_the_object_or_joined_to_another(
+    start_origin, start_node, modes
+):
+    origin = start_origin(**modes)
+    node = start_node(origin)
+    old, new = content(2 * MIB, "old"), content(2 * MIB, "new")
+    origin.put("a", old)
+
+    def cut_and_replace(exchange):
+        exchange.cut_after = MIB
+        origin.put("a", new)
+
+    origin.hook = first(1, cut_and_replace, lambda exchange: exchange.status == 200)
+
+    received, complete = outcome(node, "/m/a")
+
+    assert received == (new if complete else old[: len(received)])
+    assert node.get("/m/a").body == new
+
+
+@pytest.mark.parametrize("validators", ["etag", "date"])
+@pytest.mark.parametrize("preconditions", ["honoured", "ignored"])
+def test_a_change_in_mid_reply_aborts_it(start_origin, start_node, validators, preconditions):
+    origin = start_origin(validators=validators)
+    node = start_node(origin, ttl="1h")
+    old = origin.put("a", content(3 * BLOCK, "old"))
+    gate = origin.gate()
+
+    def answer_late(exchange):
+        if exchange.start >= BLOCK:
+            gate.wait()
+            if preconditions == "ignored":
+                for name in ("If-Match", "If-Range", "If-Unmodified-Since"):
+                    del exchange.headers[name]
+            exchange.plan()
+
+    origin.hook = answer_late
+    with node.client() as client:
+        response = client.open("GET", "/m/a")
+        early = response.read(BLOCK)
+        new = origin.put("a", content(3 * BLOCK, "new"))
+        gate.open()
+        with pytest.raises((http.client.IncompleteRead, ConnectionResetError)) as cut_short:
+            response.read()
+
+    assert old.startswith(early + getattr(cut_short.value, "partial", b""))
+    assert node.get("/m/a").body == new
+    assert node.metric("replies_aborted_total") == 1
+
+
+def test_a_change_found_before_the_first_byte_gives_the_new_version(origin, start_node):
+    node = start_node(origin, ttl="1h")
+    origin.put("a", content(3 * BLOCK, "old"))
+    node.head("/m/a")
+    new = origin.put("a", content(3 * BLOCK, "new"))
+
+    reply = node.get("/m/a", span=(2 * BLOCK, 3 * BLOCK))
+
+    assert (reply.status, reply.body) == (206, new[2 * BLOCK :])
+    assert reply.headers["ETag"] == origin.objects["a"].etag
+
+
+def test_a_deletion_in_mid_reply_aborts_it(origin, start_node):
+    node = start_node(origin, ttl="1h")
+    data = origin.put("a", content(2 * BLOCK))
+    node.head("/m/a")
+    origin.delete("a")
+
+    received, complete = outcome(node, "/m/a")
+
+    assert not complete
+    assert data.startswith(received)
+    assert node.get("/m/a").status == 404
+
+
+def test_a_file_rewritten_in_place_is_never_mixed(tmp_path, start_node):
+    old, new = content(12 * BLOCK, "old"), content(12 * BLOCK, "new")
+    path = write_file(tmp_path / "files/a", old)
+    node = start_node(path.parent, read_ahead="4MiB", ttl="1h")
+
+    with node.client() as client:
+        response = client.open("GET", "/m/a")
+        early = response.read(KIB)
+        with path.open("r+b") as file:
+            file.write(new)
+        with pytest.raises((http.client.IncompleteRead, ConnectionResetError)) as cut_short:
+            response.read()
+
+    assert old.startswith(early + getattr(cut_short.value, "partial", b""))
+    assert node.get("/m/a").body == new
+    path.unlink()
+
+
+@pytest.mark.parametrize("size", [1000, 2 * BLOCK])
+def test_two_versions_within_one_second_are_never_mixed(origin, start_node, size):
+    """Size and date are equal, and so is an ETag made from them, as nginx's is."""
+    node = start_node(origin, ttl="0s")
+    old, new = content(size, "old"), content(size, "new")
+
+    def publish_at_the_first_request(exchange):
+        origin.put("a", old, etag=f'"{int(time.time()):x}-{size:x}"', age=0)
+        exchange.plan()
+        origin.objects["a"].data = new
+
+    origin.hook = first(1, publish_at_the_first_request)
+
+    received, complete = outcome(node, "/m/a")
+
+    assert old.startswith(received) or new.startswith(received)
+    assert len(received) == size or not complete
+    wait_until(lambda: node.get("/m/a").body == new, timeout=20)
+
+
+def test_a_date_in_the_future_does_not_hold_an_object_back(nginx, start_node):
+    data = nginx.put("a", content(BLOCK + 1), age=-86400)
+
+    assert start_node(nginx).get("/m/a").body == data
+
+
+def test_a_failed_fill_fails_all_its_readers_and_poisons_nothing(origin, start_node):
+    node = start_node(origin, origin_retries=1)
+    data = origin.put("a", content(2 * BLOCK))
+    origin.hook = lambda exchange: exchange.start >= BLOCK and exchange.respond(500)
+
+    for done in in_parallel(lambda _: outcome(node, "/m/a"), range(6)):
+        received, complete = done.result()
+        assert not complete
+        assert data.startswith(received)
+    assert node.get("/m/a", span=(BLOCK, BLOCK + 10)).status == 502
+
+    origin.hook = None
+    assert node.get("/m/a").body == data

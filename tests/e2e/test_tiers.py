@@ -1,0 +1,371 @@
+"""The RAM and disk tiers: budgets, eviction, damage and restarts."""
+
+import http.client
+import os
+import random
+import shutil
+
+import pytest
+
+from support import (
+    BLOCK,
+    KIB,
+    MIB,
+    SANITIZED,
+    Generated,
+    assert_download,
+    content,
+    disk_usage,
+    files_under,
+    in_parallel,
+    nearshard,
+    need_namespaces,
+    wait_until,
+    write_file,
+)
+
+
+def put_many(origin, prefix, count, size):
+    return {
+        f"/m/{prefix}{n}": origin.put(f"{prefix}{n}", Generated(size, (prefix, n)))
+        for n in range(count)
+    }
+
+
+def read_all(node, objects):
+    for path, data in objects.items():
+        assert_download(node, path, data)
+
+
+def test_cache_status_names_the_tier(origin, node):
+    data = origin.put("a", content(BLOCK + MIB))
+
+    replies = [node.get("/m/a"), node.get("/m/a")]
+    node.settle()
+    node.restart()
+    replies += [node.get("/m/a"), node.get("/m/a")]
+
+    assert [reply.tier for reply in replies] == ["origin", "ram", "disk", "ram"]
+    assert all(reply.body == data for reply in replies)
+    assert origin.body_bytes <= 1.05 * len(data)
+
+
+@pytest.mark.parametrize(("count", "size"), [(20, 5 * MIB + 1), (1500, 50 * KIB)])
+def test_both_tiers_keep_their_budgets(origin, start_node, count, size):
+    ram, disk = 32 * MIB, 48 * MIB
+    node = start_node(origin, ram=ram, disk_size=disk)
+    objects = put_many(origin, "o", count, size)
+
+    for number, (path, data) in enumerate(objects.items(), 1):
+        assert_download(node, path, data)
+        if number % (count // 10) == 0:
+            assert node.metric("ram_bytes") <= ram
+            assert node.metric("disk_bytes") <= disk
+            node.settle()
+            assert disk_usage(node.disk) <= disk + MIB  # The folders themselves take a little.
+
+    assert node.metric("evictions_total", tier="ram") > 0
+    assert node.metric("evictions_total", tier="disk") > 0
+    assert disk_usage(node.disk) > disk / 2
+
+
+def test_a_smaller_budget_applies_after_a_restart(origin, node):
+    objects = put_many(origin, "o", 8, 2 * BLOCK)
+    read_all(node, objects)
+    node.settle()
+
+    node.restart(disk=f"{node.disk}:32MiB")
+
+    wait_until(lambda: disk_usage(node.disk) <= 33 * MIB)
+    read_all(node, objects)
+
+
+@pytest.mark.parametrize("ranges", [True, False], ids=["ranged", "one stream"])
+@pytest.mark.parametrize("disk", ["32MiB", None], ids=["disk", "no disk"])
+def test_an_object_larger_than_the_cache_streams_through(start_origin, start_node, ranges, disk):
+    origin = start_origin(ranges=ranges)
+    node = start_node(origin, ram="16MiB", **({"disk_size": disk} if disk else {"disk": "none"}))
+    data = origin.put("big", Generated(80 * MIB + 5))
+
+    assert_download(node, "/m/big", data)
+    assert origin.body_bytes <= 1.1 * len(data)
+    assert_download(node, "/m/big", data)
+    assert node.metric("ram_bytes") <= 16 * MIB
+    node.settle()
+    assert disk_usage(node.disk) <= 33 * MIB
+
+
+def test_memory_stays_within_the_ram_setting(origin, start_node):
+    """Sanitizers inflate memory, so under them only the node's own count is checked."""
+    ram = 64 * MIB
+    node = start_node(origin, ram=ram)
+    objects = put_many(origin, "o", 8, (16 if SANITIZED else 64) * MIB)
+    idlers = [node.client() for _ in range(32)]
+    unread = [c.open("GET", path) for c, path in zip(idlers, list(objects) * 4, strict=True)]
+
+    for _ in ("cold", "warm"):
+        for done in in_parallel(lambda item: assert_download(node, *item), objects.items()):
+            done.result()
+        assert node.metric("ram_bytes") <= ram
+
+    assert [response.status for response in unread] == [200] * 32
+    assert SANITIZED or node.peak_memory() <= ram + 128 * MIB
+    for client in idlers:
+        client.close()
+
+
+@pytest.mark.parametrize("tier", ["ram", "disk"])
+@pytest.mark.parametrize(("count", "size"), [(40, 20 * KIB), (2, BLOCK)], ids=["small", "blocks"])
+def test_one_pass_over_a_model_does_not_flush_hot_objects(origin, start_node, tier, count, size):
+    sizes = {"disk": "none"} if tier == "ram" else {"ram": "16MiB", "disk_size": "64MiB"}
+    node = start_node(origin, ttl="1h", **sizes)
+    hot = put_many(origin, "hot", count, size)
+    for _ in range(4):
+        read_all(node, hot)
+        node.settle()
+
+    read_all(node, put_many(origin, "scan", 1, 160 * MIB))
+    node.settle()
+    origin.reset_counts()
+    read_all(node, hot)
+
+    assert origin.requests == []
+    assert node.metric("evictions_total", tier=tier) > 0
+
+
+def test_a_reply_in_flight_survives_the_eviction_of_its_bytes(origin, start_node):
+    node = start_node(origin, ram="32MiB", disk_size="32MiB")
+    data = origin.put("slow", content(4 * BLOCK))
+    assert_download(node, "/m/slow", data)
+    node.settle()
+    node.restart()
+
+    with node.client() as client:
+        response = client.open("GET", "/m/slow")
+        head = response.read(KIB)
+        for path, other in put_many(origin, "other", 10, 2 * BLOCK).items():
+            for _ in range(3):
+                assert_download(node, path, other)
+        assert node.metric("evictions_total", tier="disk") > 0
+        assert head + response.read() == data
+
+
+def test_replaced_versions_make_room_first(origin, start_node):
+    node = start_node(origin, ram="16MiB", disk_size="48MiB", ttl="0s")
+    kept = put_many(origin, "kept", 1, 2 * BLOCK)
+    read_all(node, kept)
+    for seed in range(10):
+        data = origin.put("checkpoint", Generated(2 * BLOCK, seed))
+        for _ in range(2):
+            assert_download(node, "/m/checkpoint", data)
+        node.settle()
+    origin.reset_counts()
+
+    read_all(node, kept)
+
+    assert origin.body_bytes == 0
+
+
+@pytest.mark.parametrize("origin_up", [True, False], ids=["origin up", "origin down"])
+def test_a_restart_after_kill_9_is_warm(origin, start_node, origin_up):
+    node = start_node(origin, ttl="0s", origin_retries=0)
+    objects = put_many(origin, "small", 20, 3000) | put_many(origin, "large", 2, 2 * BLOCK + 7)
+    read_all(node, objects)
+    before = {path: node.head(path).headers["ETag"] for path in objects}
+    node.settle()
+    node.kill()
+    origin.reset_counts()
+    if not origin_up:
+        origin.stop()
+
+    node.start()
+
+    read_all(node, objects)
+    assert {path: node.head(path).headers["ETag"] for path in objects} == before
+    assert origin.body_bytes == 0
+
+
+def test_sigterm_finishes_the_disk_writes(origin, node):
+    objects = put_many(origin, "o", 3, 2 * BLOCK + 7)
+    read_all(node, objects)
+    origin.reset_counts()
+
+    read_all(node.restart(), objects)
+
+    assert origin.requests == []
+
+
+def test_kill_9_in_mid_fill_leaves_no_wrong_byte(origin, node):
+    for attempt in range(4):
+        data = origin.put(f"a{attempt}", Generated(6 * BLOCK, attempt))
+        written = node.metric("disk_written_bytes_total")
+        gate = origin.hold(lambda exchange: exchange.start >= 3 * BLOCK, after=300 * KIB + 1)
+        [download] = in_parallel(node.get, [f"/m/a{attempt}"])
+        wait_until(
+            lambda at=written + attempt * BLOCK / 2: node.metric("disk_written_bytes_total") > at
+        )
+        node.kill()
+        gate.open()
+
+        assert isinstance(download.exception(), http.client.HTTPException | OSError)
+        assert_download(node.start(), f"/m/a{attempt}", data)
+        node.settle()
+
+
+def flip_bytes(path):
+    size = path.stat().st_size
+    with path.open("r+b") as file:
+        for offset in range(size // 2 % (50 * KIB), size, 50 * KIB):
+            if original := os.pread(file.fileno(), 1, offset).strip(b"\0"):
+                os.pwrite(file.fileno(), bytes([original[0] ^ 1]), offset)
+
+
+def zero(path):
+    size = path.stat().st_size
+    os.truncate(path, 0)
+    os.truncate(path, size)
+
+
+def garble(path):
+    with path.open("r+b") as file:
+        file.write(random.Random(0).randbytes(min(path.stat().st_size, 16 * MIB)))
+
+
+def exchange_contents(paths):
+    paths[0].rename(spare := paths[0].with_name("spare"))
+    for target, source in zip(paths, [*paths[1:], spare], strict=True):
+        source.rename(target)
+
+
+def each(damage):
+    return lambda paths: [damage(path) for path in paths]
+
+
+DAMAGE = {
+    "flipped": each(flip_bytes),
+    "zeroed": each(zero),
+    "garbled": each(garble),
+    "halved": each(lambda path: os.truncate(path, path.stat().st_size // 2)),
+    "emptied": each(lambda path: os.truncate(path, 0)),
+    "deleted": each(os.unlink),
+    "exchanged": exchange_contents,
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.parametrize("folder", ["segments", "objects"])
+def test_damage_on_disk_is_a_miss_and_heals(origin, node, folder, damage):
+    objects = put_many(origin, "large", 2, BLOCK + MIB) | put_many(origin, "small", 2, 5000)
+    read_all(node, objects)
+    node.settle()
+    node.stop()
+    origin.reset_counts()
+    DAMAGE[damage](files_under(node.disk / folder))
+
+    read_all(node.start(), objects)
+    assert origin.requests
+    if (folder, damage) == ("segments", "flipped"):
+        assert node.metric("checksum_failures_total", source="disk") > 0
+
+    node.settle()
+    origin.reset_counts()
+    read_all(node.restart(), objects)
+    assert origin.requests == []
+
+
+@pytest.mark.parametrize("damage", ["flipped", "halved", "deleted"])
+def test_damage_under_a_running_node_is_a_miss(origin, start_node, damage):
+    node = start_node(origin, ram="16MiB")
+    objects = put_many(origin, "a", 1, 2 * BLOCK)
+    read_all(node, objects)
+    node.settle()
+    damaged = files_under(node.disk / "segments")
+    for path, data in put_many(origin, "hotter", 8, BLOCK).items():
+        for _ in range(3):
+            assert_download(node, path, data)
+
+    DAMAGE[damage](damaged)
+
+    read_all(node, objects)
+
+
+def test_a_node_outlives_the_removal_of_its_disk_folder(origin, start_node):
+    node = start_node(origin, ram="16MiB")
+    objects = put_many(origin, "o", 4, 2 * BLOCK)
+    read_all(node, objects)
+    node.settle()
+
+    shutil.rmtree(node.disk)
+
+    read_all(node, objects | put_many(origin, "later", 2, 2 * BLOCK))
+
+
+def test_a_full_disk_fails_no_request(origin, make_node, tmp_path):
+    """The node gets a mount namespace of its own, with a file system smaller than its budget."""
+    small = tmp_path / "small"
+    small.mkdir()
+    mount = f'mount -t tmpfs -o size=10m none "{small}" && exec "$@"'
+    wrapper = [*need_namespaces("--mount"), "sh", "-c", mount, "sh"]
+    node = make_node(origin, ram="16MiB", disk=f"{small}:1GiB", wrapper=wrapper).start()
+    objects = put_many(origin, "o", 4, 2 * BLOCK)
+
+    read_all(node, objects)
+    read_all(node, objects)
+
+    assert node.metric("disk_errors_total") > 0
+
+
+def test_two_processes_cannot_share_a_disk_folder(origin, node, tmp_path):
+    data = origin.put("a", content(MIB))
+    node.get("/m/a")
+    node.settle()
+    (tmp_path / "alias").symlink_to(node.disk)
+    flags = ["--origin", f"m={origin}", "--listen", "127.0.0.1:0", "--admin-listen", "127.0.0.1:0"]
+
+    for folder in (node.disk, tmp_path / "alias"):
+        refusal = nearshard("serve", *flags, "--disk", f"{folder}:1GiB", status=None)
+        assert refusal.returncode in (1, 2)
+        assert str(folder) in refusal.stderr or str(node.disk) in refusal.stderr
+
+    origin.stop()
+    assert node.restart().get("/m/a").body == data
+
+
+def test_files_of_others_in_the_disk_folder_are_left_alone(origin, make_node):
+    node = make_node(origin, disk_size="32MiB")
+    mine = write_file(node.disk / "notes.txt", b"mine")
+
+    read_all(node.start(), put_many(origin, "o", 6, 2 * BLOCK))
+
+    assert mine.read_bytes() == b"mine"
+
+
+def test_several_disks_share_the_load(origin, make_node):
+    node = make_node(origin, ram="16MiB", ttl="1h")
+    folders = [node.disk / name for name in "abc"]
+    disks = [f"{folder}:64MiB" for folder in folders]
+    objects = put_many(origin, "o", 60, 256 * KIB)
+    read_all(node.start(disk=disks), objects)
+    node.settle()
+
+    assert node.metric("disk_limit_bytes") == 192 * MIB
+    assert min(map(disk_usage, folders)) > MIB
+
+    origin.reset_counts()
+    read_all(node.restart(disk=disks[::-1]), objects)
+    assert origin.requests == []
+
+    read_all(node.restart(disk=disks[:2]), objects)
+    assert 0 < origin.body_bytes < 45 * 256 * KIB
+
+
+def test_without_a_disk_ram_still_caches(origin, start_node):
+    node = start_node(origin, disk="none")
+    objects = put_many(origin, "small", 3, 1000) | put_many(origin, "large", 1, 2 * BLOCK + 1)
+    read_all(node, objects)
+    origin.reset_counts()
+
+    read_all(node, objects)
+
+    assert origin.requests == []
+    assert files_under(node.folder) == [node.log_path]

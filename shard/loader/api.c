@@ -1,0 +1,399 @@
+/* The public functions of nearshard.h: they check their arguments and keep objects alive. */
+#include "shard/loader/nearshard.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "shard/loader/engine.h"
+#include "shard/loader/model.h"
+
+struct nearshard_tensor {
+    const struct tensor *entry;
+    const nearshard_model *owner;
+};
+
+struct nearshard_model {
+    atomic_size_t holders;
+    struct cancel cancel;
+    struct loader_options options;
+    struct model model;
+    nearshard_tensor *tensors; /* NULL until it is open. */
+    char *metadata;
+};
+
+struct nearshard_load {
+    nearshard_model *owner;
+    struct cancel cancel;
+    struct tally tally;
+    _Atomic uint64_t total;
+    struct want *wants;
+    size_t count, capacity;
+    struct engine *engine;
+};
+
+struct nearshard_result {
+    struct arena *arena; /* NULL if the memory is the caller's. */
+    uint8_t *data;
+    uint64_t size;
+    size_t index;
+    char name[];
+};
+
+static _Thread_local struct error last_error;
+
+static nearshard_status failure(void)
+{
+    switch (last_error.kind) {
+    case ERROR_INVALID:
+        return NEARSHARD_INVALID;
+    case ERROR_FORBIDDEN:
+        return NEARSHARD_FORBIDDEN;
+    case ERROR_NOT_FOUND:
+        return NEARSHARD_NOT_FOUND;
+    case ERROR_CHANGED:
+        return NEARSHARD_CHANGED;
+    case ERROR_LIMIT:
+    case ERROR_DAMAGED:
+        return NEARSHARD_DAMAGED;
+    case ERROR_TIMEOUT:
+        return NEARSHARD_TIMEOUT;
+    case ERROR_OVERLOAD:
+        return NEARSHARD_NO_MEMORY;
+    case ERROR_CANCELLED:
+        return NEARSHARD_CANCELLED;
+    default:
+        return NEARSHARD_IO;
+    }
+}
+
+static nearshard_status status_of(bool ok)
+{
+    return ok ? NEARSHARD_OK : failure();
+}
+
+static bool require(bool condition, const char *complaint)
+{
+    if (!condition)
+        error_set(&last_error, ERROR_INVALID, "%s", complaint);
+    return condition;
+}
+
+const char *nearshard_version(void)
+{
+    return NEARSHARD_VERSION;
+}
+
+const char *nearshard_error(void)
+{
+    return last_error.message;
+}
+
+nearshard_model *nearshard_model_new(void)
+{
+    nearshard_model *model = calloc(1, sizeof *model);
+    if (!model) {
+        error_no_memory(&last_error);
+        return NULL;
+    }
+    atomic_init(&model->holders, 1);
+    loader_options_init(&model->options);
+    return model;
+}
+
+nearshard_status nearshard_model_set(nearshard_model *model, const char *option, const char *value)
+{
+    return status_of(require(model && option && value, "the model, option or value is NULL") &&
+                     require(!model->tensors, "set options before opening the model") &&
+                     loader_options_set(&model->options, option, value, &last_error));
+}
+
+static bool publish(nearshard_model *model)
+{
+    const struct tensor_file *table = model->model.table;
+    nearshard_tensor *tensors = calloc(table->count + 1, sizeof *tensors);
+    char *metadata = strndup(table->metadata.data, table->metadata.length);
+    if (!tensors || !metadata) {
+        free(tensors);
+        free(metadata);
+        return error_no_memory(&last_error);
+    }
+    for (size_t i = 0; i < table->count; i++)
+        tensors[i] = (nearshard_tensor){&table->tensors[i], model};
+    model->tensors = tensors;
+    model->metadata = metadata;
+    return true;
+}
+
+nearshard_status nearshard_model_open(nearshard_model *model, const char *location)
+{
+    if (!require(model && location, "the model or location is NULL") ||
+        !require(!model->tensors, "the model is open already"))
+        return failure();
+    struct error err;
+    if (!model_open(&model->model, location, &model->options, &model->cancel, &err))
+        last_error = err;
+    else if (publish(model))
+        return NEARSHARD_OK;
+    model_close(&model->model);
+    return failure();
+}
+
+void nearshard_model_cancel(nearshard_model *model)
+{
+    if (model)
+        cancel_request(&model->cancel);
+}
+
+void nearshard_model_free(nearshard_model *model)
+{
+    if (!model || atomic_fetch_sub(&model->holders, 1) > 1)
+        return;
+    model_close(&model->model);
+    loader_options_free(&model->options);
+    free(model->tensors);
+    free(model->metadata);
+    free(model);
+}
+
+size_t nearshard_model_count(const nearshard_model *model)
+{
+    return model && model->tensors ? model->model.table->count : 0;
+}
+
+const nearshard_tensor *nearshard_model_tensor(const nearshard_model *model, size_t index)
+{
+    return index < nearshard_model_count(model) ? &model->tensors[index] : NULL;
+}
+
+const nearshard_tensor *nearshard_model_find(const nearshard_model *model, const char *name)
+{
+    if (!name || nearshard_model_count(model) == 0)
+        return NULL;
+    const struct tensor *entry = tensor_file_find(model->model.table, text_of(name));
+    return entry ? &model->tensors[entry - model->model.table->tensors] : NULL;
+}
+
+const char *nearshard_model_metadata(const nearshard_model *model)
+{
+    return model && model->metadata ? model->metadata : "{}";
+}
+
+const char *nearshard_tensor_name(const nearshard_tensor *tensor)
+{
+    return tensor->entry->name.data;
+}
+
+const char *nearshard_tensor_dtype(const nearshard_tensor *tensor)
+{
+    return tensor->entry->dtype->name;
+}
+
+size_t nearshard_tensor_ndim(const nearshard_tensor *tensor)
+{
+    return tensor->entry->rank;
+}
+
+const uint64_t *nearshard_tensor_shape(const nearshard_tensor *tensor)
+{
+    return tensor->entry->shape;
+}
+
+uint64_t nearshard_tensor_size(const nearshard_tensor *tensor)
+{
+    return tensor->entry->size;
+}
+
+const char *nearshard_tensor_file(const nearshard_tensor *tensor)
+{
+    return model_file_of(&tensor->owner->model, tensor->entry)->name;
+}
+
+nearshard_load *nearshard_load_new(nearshard_model *model)
+{
+    if (!require(model && model->tensors, "the model is not open"))
+        return NULL;
+    nearshard_load *load = calloc(1, sizeof *load);
+    if (!load) {
+        error_no_memory(&last_error);
+        return NULL;
+    }
+    atomic_fetch_add(&model->holders, 1);
+    load->owner = model;
+    load->cancel.parent = &model->cancel;
+    return load;
+}
+
+static bool is_unstarted(const nearshard_load *load)
+{
+    return require(load, "the load is NULL") && require(!load->engine, "the load has started");
+}
+
+static bool may_add(const nearshard_load *load, const nearshard_tensor *tensor)
+{
+    return is_unstarted(load) &&
+           require(tensor && tensor->owner == load->owner, "the model has no such tensor");
+}
+
+static bool reserve(nearshard_load *load, size_t more)
+{
+    if (load->capacity - load->count >= more)
+        return true;
+    size_t capacity = max_u64(2 * load->capacity, load->count + more);
+    struct want *wants = reallocarray(load->wants, capacity, sizeof *wants);
+    if (!wants)
+        return error_no_memory(&last_error);
+    load->wants = wants;
+    load->capacity = capacity;
+    return true;
+}
+
+static bool add_want(nearshard_load *load, const struct tensor *entry, struct want *want,
+                     size_t capacity)
+{
+    if (want->data && capacity < want->slice.size)
+        return error_set(&last_error, ERROR_INVALID,
+                         "tensor '%s' needs %" PRIu64 " bytes, but the buffer has %zu",
+                         entry->name.data, want->slice.size, capacity);
+    if (!reserve(load, 1))
+        return false;
+    want->file = model_file_of(&load->owner->model, entry);
+    want->file_number = entry->shard;
+    want->name = entry->name.data;
+    want->index = load->count;
+    load->wants[load->count++] = *want;
+    load->total += want->slice.size;
+    return true;
+}
+
+nearshard_status nearshard_load_add(nearshard_load *load, const nearshard_tensor *tensor,
+                                    void *into, size_t capacity)
+{
+    if (!may_add(load, tensor))
+        return failure();
+    struct want want = {.data = into};
+    slice_whole(tensor->entry, &want.slice);
+    return status_of(add_want(load, tensor->entry, &want, capacity));
+}
+
+nearshard_status nearshard_load_add_all(nearshard_load *load)
+{
+    if (!is_unstarted(load) || !reserve(load, nearshard_model_count(load->owner)))
+        return failure();
+    /* With the room reserved, these cannot fail. */
+    for (size_t i = 0; i < nearshard_model_count(load->owner); i++)
+        nearshard_load_add(load, &load->owner->tensors[i], NULL, 0);
+    return NEARSHARD_OK;
+}
+
+nearshard_status nearshard_load_add_slice(nearshard_load *load, const nearshard_tensor *tensor,
+                                          int dim, uint64_t start, uint64_t stop, void *into,
+                                          size_t capacity)
+{
+    if (!may_add(load, tensor))
+        return failure();
+    const struct tensor *entry = tensor->entry;
+    struct want want = {.data = into, .cut = {dim < 0 ? dim + (int)entry->rank : dim, start, stop}};
+    return status_of(slice_range(entry, dim, start, stop, &want.slice, &last_error) &&
+                     add_want(load, entry, &want, capacity));
+}
+
+nearshard_status nearshard_load_start(nearshard_load *load, uint64_t memory_limit)
+{
+    if (!is_unstarted(load))
+        return failure();
+    load->engine = engine_start(load->owner->model.source, load->wants, load->count, memory_limit,
+                                &load->tally, &load->cancel, &last_error);
+    return status_of(load->engine);
+}
+
+static bool deliver(nearshard_load *load, const struct want *want, nearshard_result **out)
+{
+    nearshard_result fields = {want->in_arena ? engine_arena(load->engine) : NULL, want->data,
+                               want->slice.size, want->index};
+    size_t name_size = strlen(want->name) + 1;
+    if (!(*out = malloc(sizeof fields + name_size))) {
+        if (fields.arena)
+            arena_give_back(fields.arena, fields.data, fields.size);
+        error_no_memory(&last_error);
+        engine_abort(load->engine, &last_error);
+        return false;
+    }
+    **out = fields;
+    memcpy((*out)->name, want->name, name_size);
+    return true;
+}
+
+nearshard_status nearshard_load_next(nearshard_load *load, int timeout_ms,
+                                     nearshard_result **result)
+{
+    if (!require(load && result, "the load or result is NULL"))
+        return failure();
+    *result = NULL;
+    if (!require(load->engine, "start the load first"))
+        return failure();
+    const struct want *want;
+    switch (engine_next(load->engine, timeout_ms, &want, &last_error)) {
+    case ENGINE_READY:
+        return status_of(deliver(load, want, result));
+    case ENGINE_PENDING:
+        return NEARSHARD_PENDING;
+    case ENGINE_END:
+        return NEARSHARD_END;
+    default:
+        return failure();
+    }
+}
+
+void nearshard_load_progress(const nearshard_load *load, uint64_t *done, uint64_t *total,
+                             uint64_t *received)
+{
+    if (done)
+        *done = load->tally.placed;
+    if (total)
+        *total = load->total;
+    if (received)
+        *received = load->tally.received;
+}
+
+void nearshard_load_cancel(nearshard_load *load)
+{
+    if (load)
+        cancel_request(&load->cancel);
+}
+
+void nearshard_load_free(nearshard_load *load)
+{
+    if (!load)
+        return;
+    engine_destroy(load->engine);
+    nearshard_model_free(load->owner);
+    free(load->wants);
+    free(load);
+}
+
+size_t nearshard_result_index(const nearshard_result *result)
+{
+    return result->index;
+}
+
+const char *nearshard_result_name(const nearshard_result *result)
+{
+    return result->name;
+}
+
+void *nearshard_result_data(const nearshard_result *result)
+{
+    return result->data;
+}
+
+uint64_t nearshard_result_size(const nearshard_result *result)
+{
+    return result->size;
+}
+
+void nearshard_result_free(nearshard_result *result)
+{
+    if (result && result->arena)
+        arena_give_back(result->arena, result->data, result->size);
+    free(result);
+}

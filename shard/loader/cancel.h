@@ -1,0 +1,30 @@
+/* A flag that ends work. Waits look at it every CANCEL_POLL_MS. Any thread, and signal handlers. */
+#ifndef SHARD_LOADER_CANCEL_H
+#define SHARD_LOADER_CANCEL_H
+
+#include <stdatomic.h>
+
+#include "base/error.h"
+
+#define CANCEL_POLL_MS 50
+
+struct cancel {
+    atomic_bool requested;
+    const struct cancel *parent; /* Cancels this one too; or NULL. */
+};
+
+static inline void cancel_request(struct cancel *cancel)
+{
+    atomic_store(&cancel->requested, true);
+}
+
+/* Returns true to go on, or fails with ERROR_CANCELLED. */
+static inline bool cancel_check(const struct cancel *cancel, struct error *err)
+{
+    for (; cancel; cancel = cancel->parent)
+        if (atomic_load(&cancel->requested))
+            return error_set(err, ERROR_CANCELLED, "cancelled");
+    return true;
+}
+
+#endif

@@ -1,0 +1,58 @@
+/* One blocking GET at a time per connection, with every reply checked against what was asked. */
+#ifndef SHARD_LOADER_HTTP_CLIENT_H
+#define SHARD_LOADER_HTTP_CLIENT_H
+
+#include "base/text.h"
+#include "shard/loader/cancel.h"
+#include "shard/loader/options.h"
+
+#define VALIDATOR_SIZE 512
+
+struct http_client; /* Keeps connections between requests. Shared by all threads. */
+
+/* Absent validators are "". */
+struct http_version {
+    uint64_t size;
+    char etag[VALIDATOR_SIZE];
+    char modified[64];
+};
+
+struct http_reply {
+    struct http_version version;
+    char file_etag[VALIDATOR_SIZE]; /* Of the file that a node cut a slice from. */
+    bool from_node;
+    bool just_modified; /* Within the second of the reply. */
+    bool hopeless;      /* After a failure: asking this server again would not help. */
+    uint64_t retry_after_ms;
+};
+
+struct http_get {
+    const char *url;
+    bool trusted;          /* The user's headers go along, until a redirect leaves the server. */
+    const char *condition; /* One more header line, or NULL. */
+    /* `start` moves on as bytes arrive. A server may send less. An `end` of 0 asks for no range. */
+    uint64_t start, end;
+    uint64_t stall_ms;
+    const struct cancel *cancel;
+    /* May refuse the reply before any of its body is taken; or NULL. */
+    bool (*check)(struct http_get *get, struct error *err);
+    /* Takes the bytes at `start`. */
+    bool (*put)(struct http_get *get, const uint8_t *bytes, size_t length, struct error *err);
+
+    struct http_reply reply;
+    char *redirected; /* Where redirects led, or NULL. The caller frees it, after failure too. */
+};
+
+/* Borrows the options. The caller owns the result; on failure returns NULL and fills err. */
+struct http_client *http_client_create(const struct loader_options *options, struct error *err);
+/* Accepts NULL. */
+void http_client_destroy(struct http_client *client);
+
+/* One try, following redirects. */
+bool http_client_get(struct http_client *client, struct http_get *get, struct error *err);
+
+/* The scheme and authority that a URL starts with. */
+struct text url_server(const char *url);
+bool url_is_secure(const char *url);
+
+#endif

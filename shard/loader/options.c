@@ -1,0 +1,115 @@
+#include "shard/loader/options.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+
+#define HEADER_LENGTH_MAX (16 * KIB)
+
+static const struct number_option {
+    const char *name;
+    size_t offset;
+    uint64_t initial, least, most;
+} numbers[] = {
+    {"threads", offsetof(struct loader_options, threads), 0, 0, LOADER_WORKERS_MAX},
+    {"connections", offsetof(struct loader_options, connections), 0, 0, LOADER_WORKERS_MAX},
+    {"retries", offsetof(struct loader_options, retries), 6, 0, 1000},
+    {"timeout_ms", offsetof(struct loader_options, timeout_ms), 30 * SECOND_MS, 1, DAY_MS},
+    {"unversioned", offsetof(struct loader_options, unversioned), 0, 0, 1},
+};
+
+static uint64_t *field_of(struct loader_options *options, const struct number_option *option)
+{
+    return (uint64_t *)((char *)options + option->offset);
+}
+
+void loader_options_init(struct loader_options *options)
+{
+    *options = (struct loader_options){0};
+    for (size_t i = 0; i < COUNT_OF(numbers); i++)
+        *field_of(options, &numbers[i]) = numbers[i].initial;
+}
+
+void loader_options_free(struct loader_options *options)
+{
+    free(options->ca_file);
+    for (size_t i = 0; i < options->header_count; i++)
+        free(options->headers[i]);
+}
+
+static bool set_number(struct loader_options *options, const struct number_option *option,
+                       const char *value, struct error *err)
+{
+    uint64_t number;
+    if (!text_to_u64(text_of(value), &number) || number < option->least || number > option->most)
+        return error_set(err, ERROR_INVALID,
+                         "%s must be a whole number from %" PRIu64 " to %" PRIu64 ", not '%s'",
+                         option->name, option->least, option->most, value);
+    *field_of(options, option) = number;
+    return true;
+}
+
+/* The value may be a secret, so no message repeats it. */
+static bool add_header(struct loader_options *options, const char *line, struct error *err)
+{
+    static const char token[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+                                "!#$%&'*+-.^_`|~";
+    struct text name = {line, strspn(line, token)};
+    if (name.length == 0 || line[name.length] != ':' || strpbrk(line, "\r\n"))
+        return error_set(err, ERROR_INVALID, "a header must be one line of the form 'Name: value'");
+    if (text_equals_nocase(name, TEXT("Range")))
+        return error_set(err, ERROR_INVALID, "the loader sets the Range header itself");
+    if (options->header_count == LOADER_HEADERS_MAX || strlen(line) > HEADER_LENGTH_MAX)
+        return error_set(err, ERROR_INVALID, "there may be at most %d headers, of 16 KiB each",
+                         LOADER_HEADERS_MAX);
+    if (!(options->headers[options->header_count] = strdup(line)))
+        return error_no_memory(err);
+    options->header_count++;
+    return true;
+}
+
+static bool set_ca_file(struct loader_options *options, const char *path, struct error *err)
+{
+    if (access(path, R_OK) != 0)
+        return error_set(err, ERROR_INVALID, "cannot read the CA file '%s'", path);
+    char *copy = strdup(path);
+    if (!copy)
+        return error_no_memory(err);
+    free(options->ca_file);
+    options->ca_file = copy;
+    return true;
+}
+
+static bool set_direct_io(struct loader_options *options, const char *value, struct error *err)
+{
+    static const char *const names[] = {
+        [DIRECT_IO_AUTO] = "auto", [DIRECT_IO_ALWAYS] = "always", [DIRECT_IO_NEVER] = "never"};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        if (strcmp(value, names[i]) == 0) {
+            options->direct_io = (enum direct_io)i;
+            return true;
+        }
+    }
+    return error_set(err, ERROR_INVALID, "direct_io must be auto, always or never, not '%s'",
+                     value);
+}
+
+bool loader_options_set(struct loader_options *options, const char *name, const char *value,
+                        struct error *err)
+{
+    for (size_t i = 0; i < COUNT_OF(numbers); i++)
+        if (strcmp(name, numbers[i].name) == 0)
+            return set_number(options, &numbers[i], value, err);
+    if (strcmp(name, "header") == 0)
+        return add_header(options, value, err);
+    if (strcmp(name, "ca_file") == 0)
+        return set_ca_file(options, value, err);
+    if (strcmp(name, "direct_io") == 0)
+        return set_direct_io(options, value, err);
+    return error_set(err, ERROR_INVALID,
+                     "there is no option '%s'; the options are threads, connections, retries, "
+                     "timeout_ms, header, ca_file, direct_io and unversioned",
+                     name);
+}

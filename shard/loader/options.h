@@ -1,0 +1,30 @@
+/* How a model is read. nearshard.h describes the options. For one thread at a time. */
+#ifndef SHARD_LOADER_OPTIONS_H
+#define SHARD_LOADER_OPTIONS_H
+
+#include "base/error.h"
+
+#define LOADER_WORKERS_MAX 256
+#define LOADER_HEADERS_MAX 32
+
+enum direct_io {
+    DIRECT_IO_AUTO,
+    DIRECT_IO_ALWAYS,
+    DIRECT_IO_NEVER,
+};
+
+struct loader_options {
+    uint64_t threads, connections, retries, timeout_ms, unversioned;
+    enum direct_io direct_io;
+    char *ca_file;
+    char *headers[LOADER_HEADERS_MAX];
+    size_t header_count;
+};
+
+void loader_options_init(struct loader_options *options);
+void loader_options_free(struct loader_options *options);
+/* Copies the value. A failure changes nothing. */
+bool loader_options_set(struct loader_options *options, const char *name, const char *value,
+                        struct error *err);
+
+#endif

@@ -1,0 +1,506 @@
+/* Files behind an http(s) URL: on any server with ranges, or on a nearshard cluster. */
+#include "shard/loader/source.h"
+
+#include <inttypes.h>
+#include <limits.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <xxhash.h>
+
+#include "base/clock.h"
+#include "shard/loader/cluster.h"
+#include "shard/ring.h"
+
+#define PROBE_SIZE (16 * KIB) /* Most headers fit, and then opening takes one round trip. */
+#define PIECE_MAX (32 * MIB)
+#define GAP_MAX (512 * KIB) /* Receiving less than this is quicker than a far round trip. */
+#define BACKOFF_FIRST_MS 100
+#define BACKOFF_MAX_MS (10 * SECOND_MS)
+#define RETRY_AFTER_MAX_MS MINUTE_MS
+#define FAILOVER_MS (5 * SECOND_MS) /* Silence after which another node is tried. */
+#define FIRST_CONTACT_RETRIES 3     /* A mistyped address should fail soon. */
+
+struct http_source {
+    struct source base;
+    struct http_client *client;
+    char *server;    /* Scheme and authority. */
+    char *path;      /* Of the folder, encoded, from one slash to another. */
+    char *leaf_path; /* The leaf as the user encoded it, which a signature may depend on. */
+    char *query;     /* Empty, or starts with '?'. Goes with every file. */
+    atomic_bool has_answered;
+
+    pthread_mutex_t lock; /* Guards the rest, until a file that uses it has been opened. */
+    bool asked_for_ring;
+    struct client_cluster *cluster;
+};
+
+struct http_file {
+    struct source_file base;
+    struct http_version version;
+    struct buffer path; /* Encoded. */
+    struct client_cluster *cluster;
+    uint64_t object_hash;
+    char *redirected; /* Saves a round trip per range, until its signature expires. */
+    bool redirect_is_trusted;
+    atomic_bool redirect_failed;
+    uint64_t probed;
+    uint8_t probe[PROBE_SIZE];
+};
+
+/* The tries to get one range. */
+struct fetch {
+    struct http_get get;
+    struct http_source *source;
+    struct http_file *file;
+    struct piece *piece; /* NULL while opening. */
+    bool cut_by_node;    /* The range is one of the slice, not of the file. */
+    uint64_t failures;   /* In a row. */
+};
+
+static struct http_source *source_of(const struct source_file *file)
+{
+    return CONTAINER_OF(file->source, struct http_source, base);
+}
+
+static bool is_strong(const char *etag)
+{
+    return etag[0] && strncmp(etag, "W/", 2) != 0;
+}
+
+static bool changed(struct error *err)
+{
+    return error_set(err, ERROR_CHANGED,
+                     "the file changed on the server while it was being loaded; load it again");
+}
+
+static bool check_version(struct http_get *get, struct error *err)
+{
+    const struct fetch *fetch = CONTAINER_OF(get, struct fetch, get);
+    const struct http_version *opened = &fetch->file->version;
+    const struct http_version *now = &get->reply.version;
+    if (fetch->cut_by_node)
+        return (now->size == fetch->piece->wants->slice.size &&
+                strcmp(get->reply.file_etag, opened->etag) == 0) ||
+               changed(err);
+    return (now->size == opened->size && strcmp(now->etag, opened->etag) == 0 &&
+            (is_strong(opened->etag) || strcmp(now->modified, opened->modified) == 0)) ||
+           changed(err);
+}
+
+static bool put_bytes(struct http_get *get, const uint8_t *bytes, size_t length, struct error *err)
+{
+    (void)err;
+    const struct fetch *fetch = CONTAINER_OF(get, struct fetch, get);
+    struct piece *piece = fetch->piece;
+    if (!piece) {
+        memcpy(fetch->file->probe + get->start, bytes, length);
+    } else if (fetch->cut_by_node) {
+        const struct want *want = piece->wants;
+        memcpy(want->data + get->start, bytes, length);
+        piece_advance(piece, slice_file_offset(&want->slice, get->start + length - 1) + 1, length);
+    } else {
+        piece_put(piece, bytes, length);
+    }
+    return true;
+}
+
+static void write_request(const struct fetch *fetch, const char *server, struct buffer *url,
+                          struct buffer *condition)
+{
+    const struct http_file *file = fetch->file;
+    const char *query = fetch->source->query;
+    buffer_printf(url, "%s%s%s%s", server, fetch->cut_by_node ? "/v1/tensors" : "", file->path.data,
+                  query);
+    if (fetch->cut_by_node) {
+        const struct want *want = fetch->piece->wants;
+        buffer_printf(url, "%ctensor=", *query ? '&' : '?');
+        buffer_append_url_path(url, text_of(want->name));
+        buffer_printf(url, "&dim=%d&start=%" PRIu64 "&stop=%" PRIu64, want->cut.dim,
+                      want->cut.start, want->cut.stop);
+    }
+    if (file->cluster)
+        buffer_printf(condition, "%s: %s",
+                      fetch->cut_by_node ? "Nearshard-If-File-Match" : "If-Match",
+                      file->version.etag);
+}
+
+static bool try_server(struct fetch *fetch, const char *server, struct error *err)
+{
+    struct http_get *get = &fetch->get;
+    const struct http_file *file = fetch->file;
+    struct buffer url = {0};
+    struct buffer condition = {0};
+    write_request(fetch, server, &url, &condition);
+    get->url = url.data;
+    get->condition = condition.data;
+    get->trusted = true;
+    free(get->redirected);
+    get->redirected = NULL;
+    if (file->redirected && !atomic_load(&file->redirect_failed)) {
+        get->url = file->redirected;
+        get->trusted = file->redirect_is_trusted;
+    }
+    bool ok = url.failed || condition.failed ? error_no_memory(err)
+                                             : http_client_get(fetch->source->client, get, err);
+    /* A signature may have expired, and the first server will give a new one. */
+    if (!ok && get->url == file->redirected && get->reply.hopeless) {
+        atomic_store(&fetch->file->redirect_failed, true);
+        get->reply.hopeless = false;
+    }
+    buffer_free(&url);
+    buffer_free(&condition);
+    return ok;
+}
+
+/* Goes through the nodes until one delivers, or the one that is left fails. */
+static bool try_nodes(struct fetch *fetch, struct error *err)
+{
+    const struct http_file *file = fetch->file;
+    struct client_cluster *cluster = file->cluster;
+    uint64_t timeout_ms = fetch->source->base.options->timeout_ms;
+    bool hurry = client_cluster_block_size(cluster) && fetch->failures == 0;
+    fetch->get.stall_ms = hurry ? min_u64(timeout_ms, FAILOVER_MS) : timeout_ms;
+    size_t node = client_cluster_choose(cluster, file->object_hash, fetch->piece->start);
+    for (int tried = 1; !try_server(fetch, client_cluster_url(cluster, node), err); tried++) {
+        bool refused = fetch->get.reply.hopeless || err->kind == ERROR_CHANGED;
+        if (err->kind == ERROR_CANCELLED || (node == CLUSTER_ENTRY && refused))
+            return false;
+        client_cluster_avoid(cluster, node);
+        size_t next = tried < RING_OWNERS_MAX
+                          ? client_cluster_choose(cluster, file->object_hash, fetch->piece->start)
+                          : CLUSTER_ENTRY;
+        if (node == CLUSTER_ENTRY && next == CLUSTER_ENTRY)
+            return false;
+        if (fetch->get.start == fetch->get.end)
+            return true;
+        node = next;
+    }
+    return true;
+}
+
+static bool pause_for(uint64_t ms, const struct cancel *cancel, struct error *err)
+{
+    for (uint64_t end = clock_ms() + ms, now; (now = clock_ms()) < end;) {
+        if (!cancel_check(cancel, err))
+            return false;
+        clock_sleep_ms(min_u64(end - now, CANCEL_POLL_MS));
+    }
+    return true;
+}
+
+/* After a failure that `err` describes. False if it is final. */
+static bool back_off(struct fetch *fetch, struct error *err)
+{
+    const struct http_reply *reply = &fetch->get.reply;
+    if (reply->hopeless || err->kind == ERROR_CHANGED || err->kind == ERROR_CANCELLED)
+        return false;
+    uint64_t retries = fetch->source->base.options->retries;
+    if (!atomic_load(&fetch->source->has_answered) && !reply->retry_after_ms)
+        retries = min_u64(retries, FIRST_CONTACT_RETRIES);
+    if (fetch->failures++ >= retries)
+        return retries ? error_wrap(err, "gave up after %" PRIu64 " tries", fetch->failures)
+                       : false;
+    uint64_t wait =
+        min_u64((uint64_t)BACKOFF_FIRST_MS << min_u64(fetch->failures - 1, 20), BACKOFF_MAX_MS);
+    wait -= clock_ns() / 1000 % (wait / 4); /* Workers that failed together return apart. */
+    return pause_for(max_u64(wait, min_u64(reply->retry_after_ms, RETRY_AFTER_MAX_MS)),
+                     fetch->get.cancel, err);
+}
+
+static bool fetch_piece(struct http_file *file, struct piece *piece, struct error *err)
+{
+    const struct slice *slice = &piece->wants->slice;
+    struct fetch fetch = {
+        .source = source_of(&file->base),
+        .file = file,
+        .piece = piece,
+        .cut_by_node = file->base.cuts_slices && slice->run_count > 1,
+        .get = {.cancel = piece->cancel, .check = check_version, .put = put_bytes},
+    };
+    struct http_get *get = &fetch.get;
+    get->stall_ms = fetch.source->base.options->timeout_ms;
+    get->start = fetch.cut_by_node ? slice_bytes_before(slice, piece->start) : piece->start;
+    get->end = fetch.cut_by_node ? slice_bytes_before(slice, piece->end) : piece->end;
+    bool ok = true;
+    while (ok && get->start < get->end) {
+        uint64_t before = get->start;
+        ok = cancel_check(get->cancel, err) &&
+             (file->cluster ? try_nodes(&fetch, err)
+                            : try_server(&fetch, fetch.source->server, err));
+        if (get->start > before)
+            fetch.failures = 0;
+        ok = ok || back_off(&fetch, err);
+    }
+    free(get->redirected);
+    return ok;
+}
+
+static bool http_read(struct source_file *base, struct piece *piece, struct error *err)
+{
+    struct http_file *file = CONTAINER_OF(base, struct http_file, base);
+    if (piece->start < file->probed)
+        piece_put(piece, file->probe + piece->start,
+                  min_u64(piece->end, file->probed) - piece->start);
+    return piece->start == piece->end || fetch_piece(file, piece, err);
+}
+
+/* A file that is overwritten in place changes under replies that have already begun. A node
+ * breaks such a reply off; other servers show it only in their next one. */
+static bool http_confirm(struct source_file *base, const struct cancel *cancel, struct error *err)
+{
+    struct http_file *file = CONTAINER_OF(base, struct http_file, base);
+    if (file->cluster || file->probed == base->size)
+        return true;
+    uint8_t byte;
+    struct want want = want_of_range(base, 0, 1);
+    want.data = &byte;
+    return fetch_piece(
+        file, &(struct piece){.wants = &want, .count = 1, .end = 1, .cancel = cancel}, err);
+}
+
+static bool probe(struct fetch *fetch, struct error *err)
+{
+    for (;;) {
+        fetch->get.start = 0;
+        if (try_server(fetch, fetch->source->server, err))
+            return true;
+        if (!back_off(fetch, err))
+            return false;
+    }
+}
+
+/* Last-Modified and nginx's ETag count whole seconds. They tell versions apart only once the
+ * second of the last change is over. */
+static bool probe_settled(struct fetch *fetch, struct error *err)
+{
+    const struct http_get *get = &fetch->get;
+    for (int waits = 0; probe(fetch, err); waits++) {
+        if (!get->reply.just_modified || get->reply.from_node ||
+            get->start == get->reply.version.size || waits == 2)
+            return true;
+        if (!pause_for(SECOND_MS, get->cancel, err))
+            break;
+    }
+    return false;
+}
+
+static void join_cluster(struct http_source *source, struct http_file *file,
+                         const struct cancel *cancel)
+{
+    pthread_mutex_lock(&source->lock);
+    if (!source->asked_for_ring)
+        source->cluster = client_cluster_discover(source->client, source->server,
+                                                  source->base.options->timeout_ms, cancel);
+    source->asked_for_ring = true;
+    file->cluster = source->cluster;
+    pthread_mutex_unlock(&source->lock);
+    if (!file->cluster)
+        return;
+    file->base.cuts_slices = true;
+    file->base.gap_max = UINT64_MAX;
+    file->base.block_size = client_cluster_block_size(file->cluster);
+
+    /* The path is /{origin}/{path}. A wrong hash would only cost a hop. */
+    char decoded[PATH_MAX * 3];
+    struct text path;
+    struct text origin;
+    if (file->path.length <= sizeof decoded &&
+        text_percent_decode(text_of(file->path.data + 1), decoded, &path) &&
+        text_split(&path, '/', &origin))
+        file->object_hash = ring_object_hash(origin, path);
+}
+
+static uint64_t identity_of(const struct http_source *source, const struct http_file *file)
+{
+    const struct http_version *version = &file->version;
+    if (!is_strong(version->etag) && !version->modified[0])
+        return 0;
+    const char *parts[] = {source->server, file->path.data, version->etag,
+                           is_strong(version->etag) ? "" : version->modified};
+    uint64_t hash = version->size;
+    for (size_t i = 0; i < COUNT_OF(parts); i++)
+        hash = XXH3_64bits_withSeed(parts[i], strlen(parts[i]), hash);
+    return hash | 1;
+}
+
+static bool adopt_probe(struct fetch *fetch, struct error *err)
+{
+    struct http_source *source = fetch->source;
+    struct http_file *file = fetch->file;
+    struct http_get *get = &fetch->get;
+    file->version = get->reply.version;
+    file->probed = get->start;
+    file->base = (struct source_file){.size = file->version.size,
+                                      .identity = identity_of(source, file),
+                                      .piece_max = PIECE_MAX,
+                                      .gap_max = GAP_MAX};
+    if (get->redirected) {
+        file->redirected = get->redirected;
+        file->redirect_is_trusted = get->trusted;
+        get->redirected = NULL;
+    } else if (get->reply.from_node && is_strong(file->version.etag)) {
+        join_cluster(source, file, get->cancel);
+    }
+    if (!file->base.identity && file->probed < file->base.size &&
+        !source->base.options->unversioned)
+        return error_set(err, ERROR_UPSTREAM,
+                         "the server sends neither a strong ETag nor Last-Modified, so a change of "
+                         "the file would go unseen; if it never changes, use the unversioned "
+                         "option");
+    return true;
+}
+
+static bool open_by_probe(struct http_source *source, struct http_file *file,
+                          const struct cancel *cancel, struct error *err)
+{
+    struct fetch fetch = {.source = source,
+                          .file = file,
+                          .get = {.end = PROBE_SIZE,
+                                  .stall_ms = source->base.options->timeout_ms,
+                                  .cancel = cancel,
+                                  .put = put_bytes}};
+    bool ok = probe_settled(&fetch, err);
+    if (ok || fetch.get.reply.hopeless)
+        atomic_store(&source->has_answered, true);
+    /* This is how servers answer for a folder's name without its slash. */
+    const char *led_to = fetch.get.redirected;
+    if (led_to && led_to[strcspn(led_to, "?") - 1] == '/')
+        ok = error_set(err, ERROR_NOT_FOUND, "it is a folder");
+    ok = ok && adopt_probe(&fetch, err);
+    free(fetch.get.redirected);
+    return ok;
+}
+
+static void http_close(struct source_file *base)
+{
+    struct http_file *file = CONTAINER_OF(base, struct http_file, base);
+    buffer_free(&file->path);
+    free(file->redirected);
+    free(file);
+}
+
+static struct source_file *http_open(struct source *base, const char *name,
+                                     const struct cancel *cancel, struct error *err)
+{
+    struct http_source *source = CONTAINER_OF(base, struct http_source, base);
+    struct http_file *file = calloc(1, sizeof *file);
+    if (!file) {
+        error_no_memory(err);
+        return NULL;
+    }
+    buffer_append_text(&file->path, text_of(source->path));
+    if (base->leaf && strcmp(name, base->leaf) == 0)
+        buffer_append_text(&file->path, text_of(source->leaf_path));
+    else
+        buffer_append_url_path(&file->path, text_of(name));
+    if (file->path.failed ? error_no_memory(err) : open_by_probe(source, file, cancel, err))
+        return &file->base;
+    http_close(&file->base);
+    return NULL;
+}
+
+static void http_destroy(struct source *base)
+{
+    struct http_source *source = CONTAINER_OF(base, struct http_source, base);
+    client_cluster_destroy(source->cluster);
+    http_client_destroy(source->client);
+    pthread_mutex_destroy(&source->lock);
+    free(source->server);
+    free(source->path);
+    free(source->leaf_path);
+    free(source->query);
+    free(source);
+}
+
+static const struct source_ops http_ops = {
+    .open = http_open,
+    .close = http_close,
+    .read = http_read,
+    .confirm = http_confirm,
+    .destroy = http_destroy,
+};
+
+/* Encodes what people type but a URL may not hold. NULL if memory runs out. */
+static char *tidy_copy(struct text text, const char *suffix)
+{
+    struct buffer out = {0};
+    for (size_t i = 0; i < text.length; i++) {
+        unsigned char c = (unsigned char)text.data[i];
+        uint8_t escaped;
+        bool lone_percent =
+            c == '%' &&
+            (i + 3 > text.length || !hex_decode((struct text){text.data + i + 1, 2}, &escaped, 1));
+        buffer_printf(&out, c <= ' ' || c >= 0x7f || lone_percent ? "%%%02X" : "%c", c);
+    }
+    buffer_printf(&out, "%s", suffix);
+    if (out.failed)
+        buffer_free(&out);
+    return out.failed ? NULL : out.data;
+}
+
+static bool decode_leaf(struct http_source *source, struct error *err)
+{
+    struct text encoded = text_of(source->leaf_path);
+    struct text decoded;
+    char *leaf = source->base.leaf = calloc(1, encoded.length + 1);
+    if (!leaf)
+        return error_no_memory(err);
+    if (!text_percent_decode(encoded, leaf, &decoded) || strlen(leaf) != decoded.length)
+        return error_set(err, ERROR_INVALID, "the URL does not end in a usable file name");
+    return true;
+}
+
+static bool split_url(struct http_source *source, const char *url, bool as_folder,
+                      struct error *err)
+{
+    struct text server = url_server(url);
+    struct text path = {url + server.length, strcspn(url + server.length, "?#")};
+    struct text query = {path.data + path.length, strcspn(path.data + path.length, "#")};
+    const char *slash = memrchr(path.data, '/', path.length);
+    struct text leaf = {slash ? slash + 1 : query.data,
+                        slash ? (size_t)(query.data - slash - 1) : 0};
+    if (as_folder)
+        leaf.length = 0;
+    path.length -= leaf.length;
+
+    source->server = strndup(server.data, server.length);
+    source->path = tidy_copy(path, text_ends_with(path, TEXT("/")) ? "" : "/");
+    source->leaf_path = tidy_copy(leaf, "");
+    source->query = tidy_copy(query, "");
+    if (!source->server || !source->path || !source->leaf_path || !source->query)
+        return error_no_memory(err);
+
+    /* Messages leave out the query and any password. */
+    const char *host = strstr(source->server, "://") + 3;
+    const char *at = strrchr(host, '@');
+    if (!*(at ? at + 1 : host))
+        return error_set(err, ERROR_INVALID, "the URL names no host");
+    if (asprintf(&source->base.folder, "%.*s%s%s", (int)(host - source->server), source->server,
+                 at ? at + 1 : host, source->path) < 0) {
+        source->base.folder = NULL;
+        return error_no_memory(err);
+    }
+    return leaf.length == 0 || decode_leaf(source, err);
+}
+
+struct source *http_source_create(const char *url, bool as_folder,
+                                  const struct loader_options *options, struct error *err)
+{
+    struct http_source *source = calloc(1, sizeof *source);
+    if (!source) {
+        error_no_memory(err);
+        return NULL;
+    }
+    pthread_mutex_init(&source->lock, NULL);
+    source->base.ops = &http_ops;
+    source->base.options = options;
+    /* A far server limits each connection, so even a small machine needs many. */
+    source->base.workers = source_pick_workers(options->connections, options->threads, 2, 32, 64);
+    if (!split_url(source, url, as_folder, err) ||
+        !(source->client = http_client_create(options, err))) {
+        source_destroy(&source->base);
+        return NULL;
+    }
+    return &source->base;
+}

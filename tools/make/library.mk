@@ -1,0 +1,45 @@
+# libnearshard, the loader as a library. Both forms export only what nearshard.h declares.
+
+LIBRARY_ABI := 0
+LIBRARY_PACKAGES := libcurl jansson libxxhash
+LIBRARY_SONAME := libnearshard.so.$(LIBRARY_ABI)
+OBJCOPY ?= objcopy
+
+.PHONY: library
+all: library
+
+library: $(addprefix $(BUILD)/,libnearshard.so libnearshard.a nearshard.pc include/nearshard.h) ## Build libnearshard alone
+
+$(BUILD)/obj/library-parts.a: $(call objects_of,$(call sources_in,base shard))
+	@rm -f $@
+	$(AR) qcs $@ $^
+
+# One object with only the parts that the API needs, and their names made local, so that they
+# cannot clash with those of a program that links statically.
+$(BUILD)/obj/library.o: $(call objects_of,shard/loader/api.c) $(BUILD)/obj/library-parts.a
+	$(CC) -r -nostdlib $^ -o $@
+	$(OBJCOPY) --localize-hidden $@
+
+$(BUILD)/libnearshard.a: $(BUILD)/obj/library.o
+	@rm -f $@
+	$(AR) qcs $@ $^
+
+$(BUILD)/$(LIBRARY_SONAME): $(BUILD)/obj/library.o
+	$(CC) $(ALL_CFLAGS) $(LDFLAGS) -shared -Wl,-soname,$(LIBRARY_SONAME) \
+	    $(if $(SANITIZE),,-Xlinker --no-undefined) $^ \
+	    $(shell pkg-config --libs $(LIBRARY_PACKAGES)) -lm -o $@
+
+$(BUILD)/libnearshard.so: $(BUILD)/$(LIBRARY_SONAME)
+	ln -sf $(LIBRARY_SONAME) $@
+
+$(BUILD)/include/nearshard.h: shard/loader/nearshard.h
+	@mkdir -p $(@D)
+	cp $< $@
+
+# For use where it lies. Libs.private, not Requires.private, which would ask for the static forms
+# of everything that libcurl links with.
+$(BUILD)/nearshard.pc: Makefile tools/make/library.mk | $(BUILD)/.libraries-found
+	printf '%s\n' 'libdir=$${pcfiledir}' 'includedir=$${pcfiledir}/include' '' \
+	    'Name: nearshard' 'Description: Parallel loader for model weights' 'Version: $(VERSION)' \
+	    'Cflags: -I$${includedir}' 'Libs: -L$${libdir} -lnearshard' \
+	    'Libs.private: $(strip $(shell pkg-config --libs $(LIBRARY_PACKAGES))) -lm -pthread' > $@

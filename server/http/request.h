@@ -24,6 +24,7 @@ enum method {
 struct request {
     struct loop *loop;
     enum method method;
+    struct text method_name;
     struct text path;  /* Starts with '/'; not decoded. */
     struct text query; /* After the '?'; not decoded; absent if there is none. */
     struct text body;

@@ -38,8 +38,8 @@ const struct server_address *server_address(const struct server *server, size_t 
 /* Opens the access log anew, after it was rotated. On failure the old file stays in use. */
 bool server_reopen_log(struct server *server, struct error *err);
 
-/* Stops listening, closes idle connections and sends GOAWAY. Replies go on for shutdown_timeout
- * and are then cut off. Returns at once. */
+/* Stops listening, but for the admin listeners; closes idle connections and sends GOAWAY. Replies
+ * go on for shutdown_timeout and are then cut off. Returns at once. */
 void server_drain(struct server *server);
 /* Whether a drain has ended, so that no connection is left. Poll it while watching for signals. */
 bool server_is_drained(const struct server *server);

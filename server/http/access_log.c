@@ -1,0 +1,219 @@
+#include "server/http/access_log.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/metrics.h"
+
+#define MOST_WAITING (4 * MIB)
+#define LONGEST_FIELD 2048
+#define WRITE_INTERVAL_MS 20
+#define CLOSE_WAIT_MS 2000
+
+struct access_log {
+    const char *path;
+    int fd;
+    pthread_t thread;
+    bool is_failing;             /* The thread's. */
+    _Atomic uint64_t give_up_ms; /* Set on closing. */
+
+    pthread_mutex_t lock; /* Guards the rest. */
+    pthread_cond_t has_lines;
+    struct buffer waiting;
+};
+
+/* Writing */
+
+/* A pipe can block for ever, so it is given only what it has room for. Returns 0 or an errno. */
+static int write_all(struct access_log *log, struct text *rest)
+{
+    struct stat file;
+    bool is_regular = fstat(log->fd, &file) == 0 && S_ISREG(file.st_mode);
+    while (rest->length > 0) {
+        if (!is_regular && poll(&(struct pollfd){.fd = log->fd, .events = POLLOUT}, 1, 100) == 0) {
+            if (log->give_up_ms != 0 && clock_ms() >= log->give_up_ms)
+                return ETIMEDOUT;
+            continue;
+        }
+        ssize_t length =
+            write(log->fd, rest->data, is_regular ? rest->length : min_u64(rest->length, PIPE_BUF));
+        if (length < 0 && errno != EINTR && errno != EAGAIN)
+            return errno;
+        if (length > 0)
+            *rest = (struct text){rest->data + length, rest->length - (size_t)length};
+    }
+    return 0;
+}
+
+static void write_lines(struct access_log *log, struct text lines)
+{
+    int number = write_all(log, &lines);
+    if (number != 0 && !log->is_failing) {
+        struct error err;
+        error_errno(&err, number, "cannot write the access log %s", log->path);
+        log_error("%s", err.message);
+    }
+    log->is_failing = number != 0;
+    for (struct text line; text_split(&lines, '\n', &line);)
+        metric_add(METRIC_LOG_DROPPED, line.length > 0);
+}
+
+static void *run_writer(void *argument)
+{
+    struct access_log *log = argument;
+    for (;;) {
+        pthread_mutex_lock(&log->lock);
+        while (log->waiting.length == 0 && log->give_up_ms == 0)
+            pthread_cond_wait(&log->has_lines, &log->lock);
+        struct buffer lines = log->waiting;
+        log->waiting = (struct buffer){0};
+        bool is_last = log->give_up_ms != 0;
+        pthread_mutex_unlock(&log->lock);
+
+        write_lines(log, buffer_text(&lines));
+        buffer_free(&lines);
+        if (is_last)
+            return NULL;
+        clock_sleep_ms(WRITE_INTERVAL_MS);
+    }
+}
+
+static int open_file(const char *path, struct error *err)
+{
+    int fd = strcmp(path, "-") == 0
+                 ? fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0)
+                 : open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NONBLOCK, 0640);
+    if (fd < 0)
+        error_errno(err, errno, "cannot open access_log %s", path);
+    return fd;
+}
+
+static void free_log(struct access_log *log)
+{
+    if (log->fd >= 0)
+        close(log->fd);
+    pthread_cond_destroy(&log->has_lines);
+    pthread_mutex_destroy(&log->lock);
+    free(log);
+}
+
+struct access_log *access_log_open(const char *path, struct error *err)
+{
+    struct access_log *log = calloc(1, sizeof *log);
+    if (!log) {
+        error_no_memory(err);
+        return NULL;
+    }
+    pthread_mutex_init(&log->lock, NULL);
+    pthread_cond_init(&log->has_lines, NULL);
+    log->path = path;
+    log->fd = open_file(path, err);
+    if (log->fd < 0 || !thread_start(&log->thread, "access-log", run_writer, log, err)) {
+        free_log(log);
+        return NULL;
+    }
+    return log;
+}
+
+bool access_log_reopen(struct access_log *log, struct error *err)
+{
+    int fd = open_file(log->path, err);
+    if (fd < 0)
+        return false;
+    bool replaced = dup3(fd, log->fd, O_CLOEXEC) >= 0 ||
+                    error_errno(err, errno, "cannot reopen access_log %s", log->path);
+    close(fd);
+    return replaced;
+}
+
+void access_log_close(struct access_log *log)
+{
+    if (!log)
+        return;
+    pthread_mutex_lock(&log->lock);
+    log->give_up_ms = clock_ms() + CLOSE_WAIT_MS;
+    pthread_cond_signal(&log->has_lines);
+    pthread_mutex_unlock(&log->lock);
+    pthread_join(log->thread, NULL);
+    free_log(log);
+}
+
+/* Formatting */
+
+static void add_escaped(struct buffer *line, struct text text)
+{
+    if (!text.data)
+        text = TEXT("-");
+    buffer_append_printable(line, (struct text){text.data, min_u64(text.length, LONGEST_FIELD)});
+    if (text.length > LONGEST_FIELD)
+        buffer_append_text(line, TEXT("..."));
+}
+
+static void add_quoted(struct buffer *line, struct text text)
+{
+    buffer_append_text(line, TEXT(" \""));
+    add_escaped(line, text);
+    buffer_append_text(line, TEXT("\""));
+}
+
+static void add_time_and_client(struct buffer *line, const struct connection *connection)
+{
+    int64_t now = clock_wall_ms();
+    time_t second = (time_t)(now / 1000);
+    struct tm fields;
+    char stamp[32];
+    char client[ADDRESS_TEXT_SIZE];
+    strftime(stamp, sizeof stamp, "%Y-%m-%dT%H:%M:%S", gmtime_r(&second, &fields));
+    socket_address_format(&connection->client, client);
+    buffer_printf(line, "%s.%03dZ %s", stamp, (int)(now % 1000), client);
+}
+
+static void format_line(struct buffer *line, const struct exchange *exchange)
+{
+    const struct request *request = &exchange->request;
+    const char *outcome = exchange->aborted    ? "aborted"
+                          : exchange->complete ? "complete"
+                                               : "closed";
+    uint64_t micros = (clock_ns() - exchange->began_ns) / 1000;
+
+    add_time_and_client(line, exchange->connection);
+    buffer_append_text(line, TEXT(" \""));
+    add_escaped(line, request->method_name);
+    buffer_append_text(line, TEXT(" "));
+    add_escaped(line, exchange->target);
+    buffer_printf(line, " %s\" %03d %" PRIu64 " %" PRIu64 ".%06" PRIu64 " %s", exchange->version,
+                  exchange->status, exchange->delivered, micros / 1000000, micros % 1000000,
+                  outcome);
+    add_quoted(line, fields_find(&exchange->reply_fields, TEXT("cache-status")));
+    add_quoted(line, fields_find(&exchange->reply_fields, TEXT("etag")));
+    add_quoted(line, request_header(request, TEXT("range")));
+    add_quoted(line, request_header(request, TEXT("user-agent")));
+    buffer_append_text(line, TEXT("\n"));
+}
+
+void access_log_add(struct access_log *log, const struct exchange *exchange)
+{
+    struct buffer *line = &exchange->connection->worker->log_line;
+    line->length = 0;
+    line->failed = false;
+    format_line(line, exchange);
+
+    pthread_mutex_lock(&log->lock);
+    bool fits = !line->failed && log->waiting.length + line->length < MOST_WAITING;
+    if (fits && log->waiting.length == 0)
+        pthread_cond_signal(&log->has_lines);
+    if (fits)
+        buffer_append_text(&log->waiting, buffer_text(line));
+    bool dropped = !fits || log->waiting.failed;
+    log->waiting.failed = false;
+    pthread_mutex_unlock(&log->lock);
+    if (dropped)
+        metric_add(METRIC_LOG_DROPPED, 1);
+}

@@ -1,0 +1,237 @@
+/* Routes only record their reply here. The protocol sends it when its connection is next served,
+ * which is why no call from a route can free a request or enter nghttp2. */
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/metrics.h"
+#include "server/http/exchange.h"
+#include "server/http/http1_parser.h"
+
+static bool is_control(char c)
+{
+    return (unsigned char)c < ' ' || c == 0x7f;
+}
+
+/* Eight bytes at a time, as values almost never hold one. */
+static bool has_control(struct text text)
+{
+    const uint64_t ones = 0x0101010101010101;
+    uint64_t found = 0;
+    size_t i = 0;
+    for (; i + 8 <= text.length; i += 8) {
+        uint64_t word;
+        memcpy(&word, text.data + i, 8);
+        uint64_t zero_at_delete = word ^ ones * 0x7f;
+        found |= ((word - ones * ' ') & ~word) | ((zero_at_delete - ones) & ~zero_at_delete);
+    }
+    found &= ones * 0x80;
+    for (; i < text.length; i++)
+        found |= is_control(text.data[i]);
+    return found != 0;
+}
+
+static void add_static_header(struct exchange *exchange, struct text name, struct text value)
+{
+    if (exchange->reply_fields.count == MOST_REPLY_FIELDS ||
+        !fields_add(exchange, &exchange->reply_fields, name, value))
+        exchange->damaged = true;
+}
+
+void reply_header(struct request *request, struct text name, struct text value)
+{
+    struct exchange *exchange = exchange_of(request);
+    char *copy = exchange_alloc(exchange, value.length);
+    if (!copy) {
+        exchange->damaged = true;
+        return;
+    }
+    if (value.length > 0)
+        memcpy(copy, value.data, value.length);
+    if (has_control(value))
+        for (size_t i = 0; i < value.length; i++)
+            if (is_control(copy[i]))
+                copy[i] = ' ';
+    add_static_header(exchange, name, text_trim((struct text){copy, value.length}));
+}
+
+void reply_clear_headers(struct request *request)
+{
+    exchange_of(request)->reply_fields = (struct fields){0};
+    exchange_of(request)->damaged = false;
+}
+
+static void announce(struct exchange *exchange)
+{
+    if (!list_is_linked(&exchange->news))
+        list_append(&exchange->connection->news, &exchange->news);
+    connection_schedule(exchange->connection);
+}
+
+static void begin_reply(struct exchange *exchange, int status, uint64_t length)
+{
+    bool has_no_body = status == 204 || status == 304;
+    exchange->status = status;
+    exchange->length = has_no_body ? LENGTH_UNKNOWN : length;
+    exchange->left = has_no_body || exchange->request.method == METHOD_HEAD ? 0 : length;
+    metric_add(status < 300   ? METRIC_REPLIES_2XX
+               : status < 400 ? METRIC_REPLIES_3XX
+               : status < 500 ? METRIC_REPLIES_4XX
+                              : METRIC_REPLIES_5XX,
+               1);
+    announce(exchange);
+}
+
+void reply_span(struct request *request, int status, struct span body)
+{
+    exchange_of(request)->held = body;
+    begin_reply(exchange_of(request), status, body.length);
+}
+
+struct copied_body {
+    struct ref ref;
+    uint8_t bytes[];
+};
+
+static void free_copied_body(struct ref *ref)
+{
+    free(CONTAINER_OF(ref, struct copied_body, ref));
+}
+
+/* The output outlives the request, so only a body that it will copy may lie in the arena. */
+static uint8_t *alloc_body(struct exchange *exchange, size_t length, struct ref **owner)
+{
+    if (length < OUTPUT_COPY_BELOW)
+        return exchange_alloc(exchange, length);
+    struct copied_body *body = malloc(sizeof *body + length);
+    if (!body)
+        return NULL;
+    ref_init(&body->ref, free_copied_body);
+    *owner = &body->ref;
+    return body->bytes;
+}
+
+void reply_send(struct request *request, int status, struct text body)
+{
+    struct span span = {.length = body.length};
+    uint8_t *copy = alloc_body(exchange_of(request), body.length, &span.owner);
+    if (!copy)
+        exchange_of(request)->damaged = true;
+    else if (body.length > 0)
+        span.data = memcpy(copy, body.data, body.length);
+    reply_span(request, status, span);
+}
+
+void reply_stream(struct request *request, int status, uint64_t length, struct producer *producer)
+{
+    exchange_of(request)->producer = producer;
+    begin_reply(exchange_of(request), status, length);
+}
+
+void reply_resume(struct request *request)
+{
+    struct exchange *exchange = exchange_of(request);
+    if (!exchange->waiting)
+        return;
+    exchange->waiting = false;
+    announce(exchange);
+}
+
+bool exchange_refuse(struct exchange *exchange, int status, const char *format, ...)
+{
+    if (exchange->status != 0)
+        return false;
+    char detail[256];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(detail, sizeof detail, format, args);
+    va_end(args);
+    char body[512];
+    snprintf(body, sizeof body, "{\"title\":\"%s\",\"status\":%d,\"detail\":\"%s\"}\n",
+             http1_status_phrase(status), status, detail);
+
+    exchange->refused = true;
+    metric_add(METRIC_PROTOCOL_ERRORS, status == 400 || status == 501 || status == 505);
+    add_static_header(exchange, TEXT("content-type"), TEXT("application/problem+json"));
+    add_static_header(exchange, TEXT("cache-control"), TEXT("no-store"));
+    if (status == 503)
+        add_static_header(exchange, TEXT("retry-after"), TEXT("1"));
+    reply_send(&exchange->request, status, text_of(body));
+    return false;
+}
+
+bool exchange_refuse_slow(struct exchange *exchange)
+{
+    metric_add(METRIC_CONNECTION_TIMEOUTS, 1);
+    return exchange_refuse(exchange, 408,
+                           "The request did not arrive within read_timeout, %" PRIu64 " ms",
+                           exchange->connection->worker->site->settings->read_timeout);
+}
+
+static enum flow abort_reply(struct exchange *exchange)
+{
+    exchange->aborted = true;
+    metric_add(METRIC_REPLIES_ABORTED, 1);
+    return FLOW_ERROR;
+}
+
+bool exchange_seal_head(struct exchange *exchange)
+{
+    char digits[20];
+    if (exchange->length != LENGTH_UNKNOWN)
+        reply_header(&exchange->request, TEXT("content-length"),
+                     text_from_u64(exchange->length, digits));
+    reply_header(&exchange->request, TEXT("date"), worker_date(exchange->connection->worker));
+    add_static_header(exchange, TEXT("server"), TEXT("nearshard"));
+    if (exchange->damaged)
+        abort_reply(exchange);
+    return !exchange->damaged;
+}
+
+static enum flow ask_producer(struct exchange *exchange, size_t limit)
+{
+    if (exchange->waiting)
+        return FLOW_WAIT;
+    struct span span = {0};
+    exchange->waiting = true; /* Beforehand, so that a resume from within the pull counts. */
+    enum flow flow = exchange->producer->pull(exchange->producer, limit, &span);
+    if (flow == FLOW_WAIT)
+        return flow;
+    exchange->waiting = false;
+    if (flow == FLOW_END && exchange->left == LENGTH_UNKNOWN) {
+        exchange->left = 0;
+        return flow;
+    }
+    if (flow != FLOW_DATA)
+        return abort_reply(exchange);
+    exchange->held = span;
+    return span.length == 0 || span.length > exchange->left ? abort_reply(exchange) : flow;
+}
+
+enum flow exchange_pull(struct exchange *exchange, size_t limit, struct span *out)
+{
+    struct span *held = &exchange->held;
+    if (exchange->left == 0)
+        return FLOW_END;
+    if (held->length == 0) {
+        enum flow flow = ask_producer(exchange, min_u64(limit, exchange->left));
+        if (flow != FLOW_DATA)
+            return flow;
+    }
+    *out = *held;
+    if (held->length <= limit) {
+        *held = (struct span){0};
+    } else {
+        if (held->owner)
+            ref_retain(held->owner);
+        out->length = limit;
+        held->data += limit;
+        held->length -= limit;
+    }
+    if (exchange->left != LENGTH_UNKNOWN)
+        exchange->left -= out->length;
+    exchange->delivered += out->length;
+    metric_add(METRIC_SENT_BYTES, (int64_t)out->length);
+    return FLOW_DATA;
+}

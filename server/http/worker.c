@@ -1,0 +1,150 @@
+#include "server/http/worker.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "server/http/connection.h"
+#include "server/http/exchange.h"
+
+#define SLOWEST_SWEEP_MS 250
+#define DRAIN_SWEEP_MS 20
+
+static void run_scheduled(evutil_socket_t fd, short what, void *argument)
+{
+    (void)fd;
+    (void)what;
+    struct worker *worker = argument;
+    for (struct list *link; (link = list_pop(&worker->scheduled));)
+        connection_serve(CONTAINER_OF(link, struct connection, scheduled), false);
+}
+
+static void cut_off_all(struct worker *worker)
+{
+    LIST_EACH (link, &worker->connections)
+        connection_cut_off(CONTAINER_OF(link, struct connection, link));
+}
+
+static void start_sweep(struct worker *worker)
+{
+    const struct settings *settings = worker->site->settings;
+    uint64_t shortest =
+        min_u64(settings->idle_timeout, min_u64(settings->read_timeout, settings->write_timeout));
+    uint64_t slowest = worker->draining ? DRAIN_SWEEP_MS : SLOWEST_SWEEP_MS;
+    timer_start(&worker->sweep, min_u64(divide_up(shortest, 4), slowest));
+}
+
+static void sweep(struct timer *timer)
+{
+    struct worker *worker = CONTAINER_OF(timer, struct worker, sweep);
+    worker->now_ms = clock_ms();
+    if (worker->draining && !list_is_empty(&worker->connections) &&
+        worker_has_passed(worker, worker->drain_began_ms,
+                          worker->site->settings->shutdown_timeout)) {
+        log_warn("shutdown_timeout has passed: cutting off %zu connections", (size_t)worker->load);
+        cut_off_all(worker);
+    }
+    LIST_EACH (link, &worker->connections)
+        connection_check(CONTAINER_OF(link, struct connection, link));
+    start_sweep(worker);
+}
+
+static void begin(void *argument)
+{
+    struct worker *worker = argument;
+    event_assign(&worker->run_scheduled, loop_base(worker->loop), -1, 0, run_scheduled, worker);
+    timer_init(&worker->sweep, worker->loop, sweep);
+    start_sweep(worker);
+}
+
+struct worker *worker_create(struct site *site, size_t number, struct error *err)
+{
+    struct worker *worker = calloc(1, sizeof *worker);
+    if (!worker) {
+        error_no_memory(err);
+        return NULL;
+    }
+    worker->site = site;
+    list_init(&worker->connections);
+    list_init(&worker->scheduled);
+    list_init(&worker->spare_exchanges);
+
+    char name[32];
+    snprintf(name, sizeof name, "worker-%zu", number);
+    worker->loop = loop_create(name, err);
+    if (!worker->loop) {
+        free(worker);
+        return NULL;
+    }
+    loop_call(worker->loop, begin, worker);
+    return worker;
+}
+
+static void begin_drain(void *argument)
+{
+    struct worker *worker = argument;
+    worker->draining = true;
+    worker->drain_began_ms = clock_ms();
+    start_sweep(worker);
+    /* Reading first keeps a request that has just arrived from being taken for idleness. */
+    LIST_EACH (link, &worker->connections)
+        connection_serve(CONTAINER_OF(link, struct connection, link), true);
+}
+
+void worker_drain(struct worker *worker)
+{
+    loop_call(worker->loop, begin_drain, worker);
+}
+
+static void end(void *argument)
+{
+    struct worker *worker = argument;
+    cut_off_all(worker);
+    timer_stop(&worker->sweep);
+    event_del(&worker->run_scheduled);
+}
+
+void worker_stop(struct worker *worker)
+{
+    loop_call(worker->loop, end, worker);
+    loop_stop(worker->loop);
+}
+
+void worker_destroy(struct worker *worker)
+{
+    loop_destroy(worker->loop);
+    for (struct list *link; (link = list_pop(&worker->spare_exchanges));)
+        free(CONTAINER_OF(link, struct exchange, link));
+    while (worker->spare_output_count > 0)
+        output_destroy(worker_take_output(worker));
+    splicer_close(&worker->splicer);
+    buffer_free(&worker->log_line);
+    free(worker);
+}
+
+struct output *worker_take_output(struct worker *worker)
+{
+    if (worker->spare_output_count == 0)
+        return output_create();
+    return worker->spare_outputs[--worker->spare_output_count];
+}
+
+void worker_return_output(struct worker *worker, struct output **output)
+{
+    if (!*output || (*output)->unsent > 0)
+        return;
+    if (worker->spare_output_count < COUNT_OF(worker->spare_outputs) && !(*output)->failed)
+        worker->spare_outputs[worker->spare_output_count++] = *output;
+    else
+        output_destroy(*output);
+    *output = NULL;
+}
+
+struct text worker_date(struct worker *worker)
+{
+    int64_t second = clock_wall_ms() / 1000;
+    if (second != worker->date_second) {
+        worker->date_second = second;
+        http_date_format(second, worker->date);
+    }
+    return (struct text){worker->date, HTTP_DATE_SIZE - 1};
+}

@@ -1,0 +1,74 @@
+/* A loop that serves connections, and what they share. For that loop's thread unless noted. */
+#ifndef SERVER_HTTP_WORKER_H
+#define SERVER_HTTP_WORKER_H
+
+#include "server/http/output.h"
+#include "server/http/server.h"
+#include "server/http/tls.h"
+
+#define READ_SIZE (64 * KIB)
+
+/* Which allowance a connection counts against. */
+enum admission {
+    ADMITTED_CLIENT,
+    ADMITTED_ADMIN,   /* Apart, so that a full node can still be watched. */
+    ADMITTED_REFUSED, /* Kept only to be told that the node is full. */
+    ADMISSION_COUNT,
+};
+
+/* What all workers have in common. Only the atomic fields change. */
+struct site {
+    const struct settings *settings;
+    server_handler *handler;
+    void *context;
+    struct tls_context *tls;
+    struct access_log *access_log; /* Or NULL. */
+    atomic_size_t connections[ADMISSION_COUNT];
+    atomic_size_t request_bytes; /* Held by large heads and bodies. */
+};
+
+struct worker {
+    struct site *site;
+    struct loop *loop;
+    atomic_size_t load; /* Its connections, and those on their way to it. Any thread. */
+
+    struct list connections;
+    struct list scheduled; /* Those with work that no socket event will bring. */
+    struct event run_scheduled;
+    struct timer sweep; /* One timer checks every timeout, so requests never touch one. */
+    uint64_t now_ms;    /* When the current piece of work began. */
+    bool draining;
+    uint64_t drain_began_ms;
+
+    /* Kept here, so that an idle connection holds no buffer. */
+    struct list spare_exchanges;
+    size_t spare_exchange_count;
+    struct output *spare_outputs[2];
+    size_t spare_output_count;
+    struct splicer splicer;
+    struct buffer log_line;
+    int64_t date_second;
+    char date[HTTP_DATE_SIZE];
+    char received[READ_SIZE];
+    char decrypted[READ_SIZE + 2 * TLS_RECORD_SIZE];
+};
+
+/* These four are for the server's thread, and do what their namesakes in server.h say. */
+struct worker *worker_create(struct site *site, size_t number, struct error *err);
+void worker_drain(struct worker *worker);
+void worker_stop(struct worker *worker);
+void worker_destroy(struct worker *worker);
+
+/* An empty batch, or NULL. */
+struct output *worker_take_output(struct worker *worker);
+/* Takes back *output and clears it, if it is empty. */
+void worker_return_output(struct worker *worker, struct output **output);
+/* Now, for a Date header. Valid until the next call. */
+struct text worker_date(struct worker *worker);
+
+static inline bool worker_has_passed(const struct worker *worker, uint64_t since_ms, uint64_t ms)
+{
+    return worker->now_ms >= since_ms + ms;
+}
+
+#endif

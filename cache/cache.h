@@ -21,6 +21,9 @@ void cache_close(struct cache *cache);
 /* Any thread. NULL if there is none of that name. */
 struct origin *cache_origin(const struct cache *cache, struct text name);
 
+/* What this process calls itself in Via headers. A request that names it has come in a loop. */
+struct text cache_via_name(const struct cache *cache);
+
 /* Any thread. Memory for a reply, counted against the RAM tier until the span is released.
  * Returns the bytes to write, or NULL with ERROR_OVERLOAD. */
 uint8_t *cache_alloc_span(struct cache *cache, size_t length, struct span *out, struct error *err);

@@ -3,6 +3,7 @@
 #ifndef CACHE_OBJECT_H
 #define CACHE_OBJECT_H
 
+#include "base/codec.h"
 #include "cache/freshness.h"
 #include "cache/version.h"
 
@@ -29,10 +30,21 @@ struct object {
     struct text headers[OBJECT_HEADER_COUNT]; /* Absent where the origin sent none. */
 };
 
-/* Copies the headers and retains the version. NULL if memory runs out. */
+struct cache;
+
+/* Copies the headers, makes up an ETag if there is none, and retains the version. NULL if memory
+ * runs out. */
 struct object *object_create(struct version *version, const struct freshness *freshness,
                              const struct text headers[static OBJECT_HEADER_COUNT]);
-/* Accepts NULL. */
+/* Both accept NULL. */
+struct object *object_retain(struct object *object);
 void object_release(struct object *object);
+
+/* Times are written relative to `epoch`, and read relative to the reader's: 0 for a disk, and the
+ * present for a peer, whose clock may differ. */
+void object_encode(const struct object *object, int64_t epoch, struct buffer *out);
+/* The caller releases the result. Fails as version_decode() does, returning NULL. */
+struct object *object_decode(struct cache *cache, struct decoder *in, int64_t epoch,
+                             struct error *err);
 
 #endif

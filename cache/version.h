@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/ref.h"
 #include "base/text.h"
+#include "cache/key.h"
 
 #define BLOCK_SIZE (4 * MIB)  /* The unit of ownership, bulk fill and eviction. */
 #define CHUNK_SIZE (64 * KIB) /* The unit of sparse fill. */
@@ -14,11 +15,6 @@
 #define OBJECT_SIZE_MAX (64 * TIB)
 /* Until the end of a reply without a length has been seen. */
 #define SIZE_UNKNOWN UINT64_MAX
-
-/* A 128-bit hash, the same on every node and after a restart. */
-struct key {
-    uint8_t bytes[16];
-};
 
 struct version;
 

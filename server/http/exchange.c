@@ -178,6 +178,11 @@ struct text request_header(const struct request *request, struct text name)
     return fields_find(&exchange_of((struct request *)request)->fields, name);
 }
 
+bool request_is_local(const struct request *request)
+{
+    return socket_address_is_loopback(&exchange_of((struct request *)request)->connection->client);
+}
+
 char *exchange_keep_head(struct exchange *exchange, struct text part)
 {
     uint64_t most = exchange->connection->worker->site->settings->max_header_size;

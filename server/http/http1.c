@@ -222,7 +222,7 @@ static void write_head(struct connection *connection, const struct exchange *exc
     struct text start = connection->http1->sent_probe ? TEXT("TTP/1.1 ") : TEXT("HTTP/1.1 ");
     char digits[20];
     struct text status = text_from_u64((uint64_t)exchange->status, digits);
-    struct text phrase = text_of(http1_status_phrase(exchange->status));
+    struct text phrase = text_of(status_reason(exchange->status));
     size_t length = start.length + status.length + 1 + phrase.length + 4;
     for (const struct field *field = exchange->reply_fields.first; field; field = field->next)
         length += 2 + field->name.length + 2 + field->value.length;

@@ -90,8 +90,3 @@ bool http1_parse_head(struct exchange *exchange, char *bytes, size_t length,
                            parser.http_errno == HPE_OK ? "its head ends in the wrong place"
                                                        : http_errno_description(parser.http_errno));
 }
-
-const char *http1_status_phrase(int status)
-{
-    return http_status_str((enum http_status)status);
-}

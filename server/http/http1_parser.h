@@ -18,6 +18,5 @@ bool http1_could_start_request(struct text start);
  * as long as it does, and are changed. On failure it has refused the request. */
 bool http1_parse_head(struct exchange *exchange, char *bytes, size_t length,
                       struct http1_head *head);
-const char *http1_status_phrase(int status);
 
 #endif

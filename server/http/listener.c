@@ -29,6 +29,15 @@ static void set_port(union socket_address *address, uint16_t port)
     *(is_v6(address) ? &address->v6.sin6_port : &address->v4.sin_port) = htons(port);
 }
 
+bool socket_address_is_loopback(const union socket_address *address)
+{
+    const struct in6_addr *v6 = &address->v6.sin6_addr;
+    if (!is_v6(address))
+        return ntohl(address->v4.sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;
+    return IN6_IS_ADDR_LOOPBACK(v6) ||
+           (IN6_IS_ADDR_V4MAPPED(v6) && v6->s6_addr[12] == IN_LOOPBACKNET);
+}
+
 struct text socket_address_format(const union socket_address *address,
                                   char out[static ADDRESS_TEXT_SIZE])
 {

@@ -36,6 +36,7 @@ bool listeners_open(struct listeners *listeners, const struct settings *settings
 void listener_close(struct listener *listener);
 
 /* Any thread. */
+bool socket_address_is_loopback(const union socket_address *address);
 struct text socket_address_format(const union socket_address *address,
                                   char out[static ADDRESS_TEXT_SIZE]);
 

@@ -7,7 +7,49 @@
 
 #include "base/metrics.h"
 #include "server/http/exchange.h"
-#include "server/http/http1_parser.h"
+
+const char *status_reason(int status)
+{
+    static const struct {
+        int status;
+        const char *reason;
+    } known[] = {
+        {200, "OK"},
+        {201, "Created"},
+        {202, "Accepted"},
+        {204, "No Content"},
+        {206, "Partial Content"},
+        {304, "Not Modified"},
+        {400, "Bad Request"},
+        {401, "Unauthorized"},
+        {403, "Forbidden"},
+        {404, "Not Found"},
+        {405, "Method Not Allowed"},
+        {408, "Request Timeout"},
+        {409, "Conflict"},
+        {410, "Gone"},
+        {412, "Precondition Failed"},
+        {413, "Content Too Large"},
+        {414, "URI Too Long"},
+        {415, "Unsupported Media Type"},
+        {416, "Range Not Satisfiable"},
+        {417, "Expectation Failed"},
+        {422, "Unprocessable Content"},
+        {429, "Too Many Requests"},
+        {431, "Request Header Fields Too Large"},
+        {500, "Internal Server Error"},
+        {501, "Not Implemented"},
+        {502, "Bad Gateway"},
+        {503, "Service Unavailable"},
+        {504, "Gateway Timeout"},
+        {505, "HTTP Version Not Supported"},
+        {508, "Loop Detected"},
+    };
+    for (size_t i = 0; i < COUNT_OF(known); i++)
+        if (known[i].status == status)
+            return known[i].reason;
+    return "";
+}
 
 static bool is_control(char c)
 {
@@ -148,8 +190,9 @@ bool exchange_refuse(struct exchange *exchange, int status, const char *format, 
     vsnprintf(detail, sizeof detail, format, args);
     va_end(args);
     char body[512];
-    snprintf(body, sizeof body, "{\"title\":\"%s\",\"status\":%d,\"detail\":\"%s\"}\n",
-             http1_status_phrase(status), status, detail);
+    snprintf(body, sizeof body,
+             "{\"type\":\"about:blank\",\"title\":\"%s\",\"status\":%d,\"detail\":\"%s\"}\n",
+             status_reason(status), status, detail);
 
     exchange->refused = true;
     metric_add(METRIC_PROTOCOL_ERRORS, status == 400 || status == 501 || status == 505);

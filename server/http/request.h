@@ -30,8 +30,11 @@ struct request {
     struct text body;
 };
 
-/* The header of that lower-case name, repeats joined by ", "; or absent. */
+/* The header of that lower-case name, repeats joined by ", "; or absent. "host" also gives
+ * HTTP/2's :authority, or the host in an absolute target. */
 struct text request_header(const struct request *request, struct text name);
+/* Whether the client connected from a loopback address. */
+bool request_is_local(const struct request *request);
 
 /* Zeroed, aligned memory that lives as long as the request, or NULL. */
 void *request_alloc(struct request *request, size_t size);
@@ -47,7 +50,11 @@ void reply_header(struct request *request, struct text name, struct text value);
 /* Forgets the headers added so far. */
 void reply_clear_headers(struct request *request);
 
-/* For HEAD these three send the length and no body; for 204 and 304, neither. */
+/* Such as "Not Found". Any thread. */
+const char *status_reason(int status);
+
+/* For HEAD these three send the length and no body; for 204 and 304, neither. A producer is never
+ * asked for a body that is empty or not sent. */
 
 /* Copies the body. */
 void reply_send(struct request *request, int status, struct text body);

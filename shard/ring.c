@@ -261,9 +261,9 @@ const struct ring_member *ring_member(const struct ring *ring, size_t index)
     return &ring->members[index];
 }
 
-double ring_share(const struct ring *ring, size_t index)
+uint64_t ring_weight(const struct ring *ring)
 {
-    return (double)ring->members[index].weight / (double)ring->total_weight;
+    return ring->total_weight;
 }
 
 uint64_t ring_digest(const struct ring *ring)

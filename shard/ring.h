@@ -32,8 +32,8 @@ void ring_free(struct ring *ring);
 size_t ring_size(const struct ring *ring);
 unsigned ring_replicas(const struct ring *ring);
 const struct ring_member *ring_member(const struct ring *ring, size_t index);
-/* The part of all blocks for which that member is expected to be the first owner. */
-double ring_share(const struct ring *ring, size_t index);
+/* Of all members. A member's part of it is the part of all blocks that it is first owner of. */
+uint64_t ring_weight(const struct ring *ring);
 /* Equal for rings of the same members, zones, weights and replicas. */
 uint64_t ring_digest(const struct ring *ring);
 

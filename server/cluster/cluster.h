@@ -13,6 +13,9 @@ struct settings;
 struct transfer;
 struct transfers;
 
+/* Finds what cluster_open() would refuse with ERROR_INVALID. Reads the secret. */
+bool cluster_check_settings(const struct settings *settings, struct error *err);
+
 /* For settings that name a cluster. Reads the secret, and the last known members from the first
  * disk folder. Borrows settings until closing, and the cache during the call. The caller owns the
  * result; on failure returns NULL and fills err, with ERROR_INVALID for wrong settings. */
@@ -51,5 +54,8 @@ bool cluster_verify_request(const struct cluster *cluster, const struct request 
                             struct proof *proof, struct error *err);
 /* For signing and verifying replies. Lives as long as the cluster. */
 const struct trust *cluster_trust(const struct cluster *cluster);
+
+/* On the request's loop. Answers a peer's health check, once the view here shows what it said. */
+void cluster_answer_check(struct cluster *cluster, struct request *request);
 
 #endif

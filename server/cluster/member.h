@@ -10,6 +10,24 @@
 #define MEMBER_URL_MAX 512
 #define MEMBER_ORIGINS_MAX 256
 
+/* What an operator has to put right. The log has the details. */
+enum member_problem {
+    PROBLEM_SECRET = 1 << 0,    /* It does not take our proof, or gives none. */
+    PROBLEM_OTHER_ID = 1 << 1,  /* Another node answers at its URL. */
+    PROBLEM_DUPLICATE = 1 << 2, /* Two running nodes have its id. */
+    PROBLEM_PLACEMENT = 1 << 3, /* Its replicas or its placement version are not ours. */
+};
+
+/* A bit for each of this node's origins. */
+struct origin_set {
+    _Atomic uint64_t words[MEMBER_ORIGINS_MAX / 64];
+};
+
+static inline bool origin_set_has(const struct origin_set *set, size_t index)
+{
+    return atomic_load_explicit(&set->words[index / 64], memory_order_relaxed) >> (index % 64) & 1;
+}
+
 struct member {
     struct ref ref;
     const char *id;
@@ -20,15 +38,18 @@ struct member {
 
     /* The rest is private to server/cluster/. */
     atomic_bool up;
-    _Atomic uint64_t foreign_origins[MEMBER_ORIGINS_MAX / 64]; /* A bit per origin of ours. */
+    atomic_uint problems;
+    struct origin_set missing_origins, other_origins;
     _Atomic(struct ref *) attachment;
-    struct curl_slist *connect_to; /* Where the certificate's name is not the URL's host. */
+    struct curl_slist *connect_to; /* The URL's address, if that is an IP address over https. */
     char strings[];
 };
 
 /* Copies the strings. The member starts down, unless it is this node. NULL if memory runs out. */
 struct member *member_create(const char *id, const char *url, const char *zone, uint32_t weight,
                              bool is_self);
+/* Takes over what health checks have found. */
+void member_inherit(struct member *member, const struct member *earlier);
 struct member *member_retain(struct member *member);
 /* Accepts NULL. */
 void member_release(struct member *member);
@@ -44,9 +65,8 @@ void member_report_failure(struct member *member);
 /* Whether it has the same origin under the same name as settings->origin.items[index]. */
 static inline bool member_shares_origin(const struct member *member, size_t index)
 {
-    uint64_t bits =
-        atomic_load_explicit(&member->foreign_origins[index / 64], memory_order_relaxed);
-    return !(bits >> (index % 64) & 1);
+    return !origin_set_has(&member->missing_origins, index) &&
+           !origin_set_has(&member->other_origins, index);
 }
 
 /* A place for the state of whoever reads from members, released with the member, on any thread.

@@ -33,6 +33,7 @@ struct signed_request {
 struct trust *trust_open(const char *secret_file, const char *node_id, struct error *err);
 /* Accepts NULL. */
 void trust_close(struct trust *trust);
+const char *trust_node_id(const struct trust *trust);
 
 /* Appends the value for PROOF_HEADER. cluster_open_transfer() does this for its caller. */
 bool trust_sign_request(const struct trust *trust, const struct signed_request *request,

@@ -19,6 +19,18 @@ struct view_ring {
     struct placement *placement;
 };
 
+enum standing {
+    STANDING_LISTED,   /* In the current ring. */
+    STANDING_VANISHED, /* No longer listed, but in the ring until its grace period ends. */
+    STANDING_LEAVING,  /* Out of the ring by its own word. */
+    STANDING_GONE,     /* Known only from a previous ring. */
+};
+
+struct view_entry {
+    struct member *member;
+    enum standing standing;
+};
+
 struct view {
     struct ref ref;
     uint64_t serial; /* Rises with every new view. */
@@ -29,6 +41,8 @@ struct view {
      * first ring without itself. Members that have left stay here, with their health checked. */
     struct view_ring previous[VIEW_PREVIOUS_MAX];
     size_t previous_count;
+    size_t count;
+    struct view_entry entries[]; /* Every member of any ring, and this node; sorted by id. */
 };
 
 struct owners {
@@ -42,6 +56,12 @@ struct owners {
  * and for a block that was asked about lately costs the same whatever the number of members. */
 void view_owners(const struct view_ring *ring, uint64_t object_hash, uint64_t block,
                  struct owners *out);
+
+/* For whoever builds views: room for `count` entries, which the view then owns, or NULL. */
+struct view *view_create(size_t count);
+/* Retains the placement and looks up its members, who must all be among the entries. False if
+ * memory runs out. */
+bool view_set_ring(struct view *view, struct view_ring *ring, struct placement *placement);
 
 struct view *view_retain(struct view *view);
 /* Accepts NULL. */

@@ -1,0 +1,148 @@
+#include "server/cluster/card.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#define CARD_FORMAT 1
+#define ABSENT_MAX 512
+
+static bool is_absent(const struct record *record)
+{
+    return record->profile.run != 0 && record->standing != STANDING_GONE &&
+           (record->standing == STANDING_VANISHED || !member_is_up(record->member));
+}
+
+static json_t *list_absent(const struct roster *roster)
+{
+    json_t *absent = json_array();
+    uint64_t now_ms = clock_ms();
+    for (size_t i = 0; i < roster->count && json_array_size(absent) < ABSENT_MAX; i++) {
+        const struct record *record = roster->records[i];
+        if (!is_absent(record))
+            continue;
+        uint64_t grace_ms = record->standing == STANDING_LISTED
+                                ? roster->grace_ms
+                                : max_u64(record->place_until_ms, now_ms) - now_ms;
+        json_array_append_new(absent,
+                              json_pack("{s:o, s:I}", "node", profile_to_json(&record->profile),
+                                        "grace_ms", (json_int_t)grace_ms));
+    }
+    return absent;
+}
+
+static int append(const char *bytes, size_t length, void *buffer)
+{
+    buffer_append(buffer, bytes, length);
+    return 0;
+}
+
+bool card_write(const struct context *context, bool tell_absent, struct buffer *out,
+                struct error *err)
+{
+    const struct roster *roster = &context->roster;
+    struct profile self = roster->self->profile;
+    if (!context->settings->advertise)
+        self.url[0] = '\0';
+    json_t *card =
+        json_pack("{s:i, s:o, s:i, s:i, s:o, s:O, s:o*}", "format", CARD_FORMAT, "node",
+                  profile_to_json(&self), "placement_version", RING_PLACEMENT_VERSION, "replicas",
+                  (int)roster->replicas, "ring", json_sprintf("%016" PRIx64, context->ring_digest),
+                  "origins", context->origins, "absent", tell_absent ? list_absent(roster) : NULL);
+    bool ok = card && json_dump_callback(card, append, out, JSON_COMPACT) == 0 && !out->failed;
+    json_decref(card);
+    return ok || error_no_memory(err);
+}
+
+static bool unpack(const struct context *context, struct card *card, struct error *err)
+{
+    json_int_t format = json_integer_value(json_object_get(card->root, "format"));
+    if (format != CARD_FORMAT)
+        return error_set(err, ERROR_INVALID, "health check in format %lld, not %d", format,
+                         CARD_FORMAT);
+    json_t *node;
+    json_int_t version, replicas;
+    const char *ring;
+    json_error_t problem;
+    if (json_unpack_ex(card->root, &problem, 0, "{s:o, s:I, s:I, s:s}", "node", &node,
+                       "placement_version", &version, "replicas", &replicas, "ring", &ring) != 0)
+        return error_set(err, ERROR_INVALID, "malformed health check: %s", problem.text);
+    card->places_alike = version == RING_PLACEMENT_VERSION && replicas == context->roster.replicas;
+    card->ring_digest = strtoull(ring, NULL, 16);
+    return profile_from_json(node, &card->node, err);
+}
+
+bool card_read(const struct context *context, struct text json, struct card *card,
+               struct error *err)
+{
+    json_error_t problem;
+    card->root = json_loadb(json.data, json.length, 0, &problem);
+    if (!card->root)
+        return error_set(err, ERROR_INVALID, "malformed health check: %s", problem.text);
+    if (unpack(context, card, err))
+        return true;
+    card_free(card);
+    return false;
+}
+
+void card_free(struct card *card)
+{
+    json_decref(card->root);
+    card->root = NULL;
+}
+
+/* Returns whether that added it. */
+static bool put(struct origin_set *set, size_t index, bool present)
+{
+    if (origin_set_has(set, index) == present)
+        return false;
+    atomic_fetch_xor(&set->words[index / 64], (uint64_t)1 << (index % 64));
+    return present;
+}
+
+void card_compare_origins(const struct context *context, const struct card *card,
+                          struct member *member)
+{
+    const struct origin_list *origins = &context->settings->origin;
+    json_t *all_theirs = json_object_get(card->root, "origins");
+    for (size_t i = 0; i < origins->count; i++) {
+        const char *name = origins->items[i].name;
+        json_t *theirs = json_object_get(all_theirs, name);
+        bool differs = theirs && !json_equal(theirs, json_object_get(context->origins, name));
+        if (put(&member->other_origins, i, differs))
+            log_error("origin %s of member %s is not the one of that name here, so they share none "
+                      "of its data: give the name the same URL on every node",
+                      name, member->id);
+        if (put(&member->missing_origins, i, !theirs))
+            log_warn("member %s has no origin %s, and is passed over for it", member->id, name);
+    }
+}
+
+static void learn(struct context *context, const struct profile *profile, uint64_t grace_ms)
+{
+    struct roster *roster = &context->roster;
+    struct record *record = roster_find(roster, profile->id);
+    if (record && !member_is_up(record->member) && profile_is_newer(profile, &record->profile))
+        roster_update(roster, record, profile);
+
+    /* A static list alone says who belongs. And only a node that is starting takes a member on
+     * another's word, or nodes would hand a vanished one back and forth. */
+    if (context->settings->peer.count > 0 || roster->is_complete || !profile->url[0])
+        return;
+    if (!record)
+        record = roster_add(roster, profile);
+    if (record && record->standing != STANDING_LISTED)
+        roster_unlist(roster, record, clock_ms() + min_u64(grace_ms, roster->grace_ms));
+}
+
+void card_learn_absent(struct context *context, const struct card *card)
+{
+    json_t *absent = json_object_get(card->root, "absent");
+    for (size_t i = 0; i < json_array_size(absent); i++) {
+        json_t *entry = json_array_get(absent, i);
+        struct profile profile;
+        struct error ignored;
+        if (profile_from_json(json_object_get(entry, "node"), &profile, &ignored))
+            learn(context, &profile,
+                  (uint64_t)json_integer_value(json_object_get(entry, "grace_ms")));
+    }
+}

@@ -1,0 +1,242 @@
+#include "server/cluster/trust.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <openssl/core_names.h>
+#include <openssl/evp.h>
+#include <openssl/rand.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/buffer.h"
+#include "base/metrics.h"
+
+#define SECRET_FILE_MAX 4096
+#define MAKE_A_SECRET                                                                             \
+    "make one with '(umask 077; openssl rand -hex 32 > cluster.secret)', copy it to every node, " \
+    "and name it with --cluster-secret-file"
+
+struct trust {
+    EVP_MAC_CTX *keyed; /* Never used itself, only copied. */
+    char *id;
+};
+
+/* The fields of a request's header, in order. */
+enum field {
+    FIELD_VERSION,
+    FIELD_SENDER,
+    FIELD_RECEIVER,
+    FIELD_TIME,
+    FIELD_NONCE,
+    FIELD_MAC,
+    FIELD_COUNT
+};
+
+/* Windows PowerShell saves UTF-16. Where that spells plain ASCII, it means the ASCII. */
+static size_t narrow_utf16(char *bytes, size_t length)
+{
+    if (length < 2 || length % 2 != 0)
+        return length;
+    bool is_little = memcmp(bytes, "\xff\xfe", 2) == 0;
+    if (!is_little && memcmp(bytes, "\xfe\xff", 2) != 0)
+        return length;
+    for (size_t i = 2; i < length; i += 2)
+        if (bytes[i + is_little] != 0)
+            return length;
+    for (size_t i = 2; i < length; i += 2)
+        bytes[i / 2 - 1] = bytes[i + !is_little];
+    return length / 2 - 1;
+}
+
+static bool read_secret(const char *path, char bytes[static SECRET_FILE_MAX + 1],
+                        struct text *secret, struct error *err)
+{
+    if (!path)
+        return error_set(err, ERROR_INVALID, "a cluster needs a secret: " MAKE_A_SECRET);
+    FILE *file = fopen(path, "re");
+    size_t length = file ? fread(bytes, 1, SECRET_FILE_MAX + 1, file) : 0;
+    bool ok = (file && !ferror(file)) || error_errno(err, errno, "read cluster secret %s", path);
+    if (file)
+        fclose(file);
+    if (!ok) {
+        struct error cause = *err;
+        return error_set(err, ERROR_INVALID, "%s; " MAKE_A_SECRET, cause.message);
+    }
+    *secret = (struct text){bytes, narrow_utf16(bytes, length)};
+    text_skip(secret, TEXT("\xef\xbb\xbf"));
+    *secret = text_trim(*secret);
+    if (secret->length < TRUST_SECRET_MIN || length > SECRET_FILE_MAX)
+        return error_set(err, ERROR_INVALID,
+                         "the cluster secret in %s must have %d to %d bytes: " MAKE_A_SECRET, path,
+                         TRUST_SECRET_MIN, SECRET_FILE_MAX);
+    return true;
+}
+
+static struct trust *create(struct text secret, const char *node_id, struct error *err)
+{
+    static char digest[] = "SHA256";
+    const OSSL_PARAM parameters[] = {
+        OSSL_PARAM_utf8_string(OSSL_MAC_PARAM_DIGEST, digest, sizeof digest - 1), OSSL_PARAM_END};
+    struct trust *trust = calloc(1, sizeof *trust);
+    EVP_MAC *hmac = EVP_MAC_fetch(NULL, "HMAC", NULL);
+    bool ok = trust && hmac && (trust->id = strdup(node_id)) &&
+              (trust->keyed = EVP_MAC_CTX_new(hmac)) &&
+              EVP_MAC_init(trust->keyed, (const uint8_t *)secret.data, secret.length, parameters);
+    EVP_MAC_free(hmac);
+    if (ok)
+        return trust;
+    trust_close(trust);
+    error_set(err, ERROR_SYSTEM, "OpenSSL cannot set up HMAC-SHA256");
+    return NULL;
+}
+
+struct trust *trust_open(const char *secret_file, const char *node_id, struct error *err)
+{
+    char bytes[SECRET_FILE_MAX + 1];
+    struct text secret = {0};
+    struct trust *trust =
+        read_secret(secret_file, bytes, &secret, err) ? create(secret, node_id, err) : NULL;
+    OPENSSL_cleanse(bytes, sizeof bytes);
+    return trust;
+}
+
+void trust_close(struct trust *trust)
+{
+    if (!trust)
+        return;
+    EVP_MAC_CTX_free(trust->keyed);
+    free(trust->id);
+    free(trust);
+}
+
+const char *trust_node_id(const struct trust *trust)
+{
+    return trust->id;
+}
+
+/* Each part is followed by a line feed. Only the last may hold one itself, so no two lists of
+ * parts give the same bytes. */
+static bool authenticate(const struct trust *trust, const struct text *parts, size_t count,
+                         struct proof *out)
+{
+    EVP_MAC_CTX *context = EVP_MAC_CTX_dup(trust->keyed);
+    bool ok = context != NULL;
+    for (size_t i = 0; ok && i < count; i++)
+        ok = (parts[i].length == 0 ||
+              EVP_MAC_update(context, (const uint8_t *)parts[i].data, parts[i].length)) &&
+             EVP_MAC_update(context, (const uint8_t *)"\n", 1);
+    size_t length;
+    ok = ok && EVP_MAC_final(context, out->bytes, &length, sizeof out->bytes);
+    EVP_MAC_CTX_free(context);
+    return ok;
+}
+
+/* `claims` is the header up to the space before its last field. */
+static bool prove_request(const struct trust *trust, const struct signed_request *request,
+                          struct text claims, struct proof *out)
+{
+    const struct text parts[] = {TEXT("request"), claims,         text_of(request->method),
+                                 request->path,   request->query, request->body};
+    return authenticate(trust, parts, COUNT_OF(parts), out);
+}
+
+static bool prove_reply(const struct trust *trust, const struct proof *proof, struct text statement,
+                        struct proof *out)
+{
+    char request[PROOF_TEXT_SIZE];
+    hex_encode(proof->bytes, sizeof proof->bytes, request);
+    const struct text parts[] = {TEXT("reply"), text_of(request), statement};
+    return authenticate(trust, parts, COUNT_OF(parts), out);
+}
+
+static bool matches(const struct proof *expected, struct text digits)
+{
+    struct proof given;
+    return hex_decode(digits, given.bytes, sizeof given.bytes) &&
+           CRYPTO_memcmp(given.bytes, expected->bytes, sizeof given.bytes) == 0;
+}
+
+bool trust_sign_request(const struct trust *trust, const struct signed_request *request,
+                        int64_t wall_ms, struct buffer *header, struct proof *proof,
+                        struct error *err)
+{
+    uint64_t nonce;
+    if (RAND_bytes((uint8_t *)&nonce, sizeof nonce) != 1)
+        return error_set(err, ERROR_SYSTEM, "OpenSSL has no random numbers");
+    size_t start = header->length;
+    buffer_printf(header, "1 %s %s %" PRId64 " %016" PRIx64, trust->id,
+                  request->receiver ? request->receiver : "*", wall_ms, nonce);
+    if (header->failed ||
+        !prove_request(trust, request, (struct text){header->data + start, header->length - start},
+                       proof))
+        return error_no_memory(err);
+    char digits[PROOF_TEXT_SIZE];
+    hex_encode(proof->bytes, sizeof proof->bytes, digits);
+    buffer_printf(header, " %s", digits);
+    return !header->failed || error_no_memory(err);
+}
+
+static bool split_header(struct text header, struct text fields[static FIELD_COUNT])
+{
+    for (size_t i = 0; i < FIELD_COUNT; i++)
+        if (!text_split(&header, ' ', &fields[i]))
+            return false;
+    return !header.data && text_equals(fields[FIELD_VERSION], TEXT("1"));
+}
+
+static bool check_request(const struct trust *trust, const struct signed_request *request,
+                          int64_t wall_ms, struct text header, struct proof *proof,
+                          struct error *err)
+{
+    struct text fields[FIELD_COUNT];
+    uint64_t sent_ms;
+    if (!split_header(header, fields) || !text_to_u64(fields[FIELD_TIME], &sent_ms))
+        return error_set(err, ERROR_FORBIDDEN, "this route is for members of the cluster");
+    struct text claims = {header.data, header.length - fields[FIELD_MAC].length - 1};
+    if (!prove_request(trust, request, claims, proof) || !matches(proof, fields[FIELD_MAC]))
+        return error_set(err, ERROR_FORBIDDEN,
+                         "the proof does not match: give every node the same cluster secret");
+    uint64_t now_ms = (uint64_t)wall_ms;
+    uint64_t skew_ms = max_u64(now_ms, sent_ms) - min_u64(now_ms, sent_ms);
+    if (skew_ms > TRUST_SKEW_MS)
+        return error_set(err, ERROR_FORBIDDEN,
+                         "the clocks of the two nodes differ by %" PRIu64 " s, and %" PRIu64
+                         " s are allowed: synchronise them",
+                         skew_ms / SECOND_MS, TRUST_SKEW_MS / SECOND_MS);
+    if (request->receiver && !text_equals(fields[FIELD_RECEIVER], text_of(request->receiver)))
+        return error_set(err, ERROR_FORBIDDEN, "this is node %s, and the request is for %.*s",
+                         request->receiver, TEXT_ARGS(fields[FIELD_RECEIVER]));
+    return true;
+}
+
+static bool counted(bool proved)
+{
+    if (!proved)
+        metric_add(METRIC_PEER_REFUSALS, 1);
+    return proved;
+}
+
+bool trust_verify_request(const struct trust *trust, const struct signed_request *request,
+                          int64_t wall_ms, struct text header, struct proof *proof,
+                          struct error *err)
+{
+    return counted(check_request(trust, request, wall_ms, header, proof, err));
+}
+
+struct text trust_sign_reply(const struct trust *trust, const struct proof *proof,
+                             struct text statement, char out[static PROOF_TEXT_SIZE])
+{
+    struct proof signature;
+    if (!prove_reply(trust, proof, statement, &signature))
+        signature = (struct proof){0};
+    hex_encode(signature.bytes, sizeof signature.bytes, out);
+    return text_of(out);
+}
+
+bool trust_verify_reply(const struct trust *trust, const struct proof *proof, struct text statement,
+                        struct text signature)
+{
+    struct proof expected;
+    return counted(prove_reply(trust, proof, statement, &expected) &&
+                   matches(&expected, signature));
+}

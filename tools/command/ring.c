@@ -1,0 +1,211 @@
+#include <jansson.h>
+
+#include "tools/command/call.h"
+
+#define CELL_MAX 32
+
+enum column {
+    COLUMN_ID,
+    COLUMN_URL,
+    COLUMN_ZONE,
+    COLUMN_WEIGHT,
+    COLUMN_HEALTH,
+    COLUMN_STATE,
+    COLUMN_SHARE,
+    COLUMN_COUNT
+};
+
+struct row {
+    const char *cells[COLUMN_COUNT];
+    char weight[CELL_MAX], share[CELL_MAX];
+};
+
+static const struct row heading = {
+    .cells = {"NODE", "URL", "ZONE", "WEIGHT", "HEALTH", "STATE", "SHARE"}};
+
+static const char *string_at(const json_t *object, const char *key)
+{
+    const char *string = json_string_value(json_object_get(object, key));
+    return string ? string : "-";
+}
+
+static json_int_t integer_at(const json_t *object, const char *key)
+{
+    return json_integer_value(json_object_get(object, key));
+}
+
+static void fill_row(struct row *row, const json_t *member)
+{
+    static const char *const keys[] = {"id", "url", "zone", "weight", "health", "state", "share"};
+    for (size_t i = 0; i < COLUMN_COUNT; i++)
+        row->cells[i] = string_at(member, keys[i]);
+    snprintf(row->weight, CELL_MAX, "%lld", integer_at(member, "weight"));
+    snprintf(row->share, CELL_MAX, "%.1f%%",
+             100 * json_number_value(json_object_get(member, "share")));
+    row->cells[COLUMN_WEIGHT] = row->weight;
+    row->cells[COLUMN_SHARE] = row->share;
+}
+
+static void measure_row(const struct row *row, size_t widths[static COLUMN_COUNT])
+{
+    for (size_t i = 0; i < COLUMN_COUNT; i++)
+        widths[i] = max_u64(widths[i], print_escaped(NULL, text_of(row->cells[i])));
+}
+
+static void print_row(const struct row *row, const size_t widths[static COLUMN_COUNT])
+{
+    for (size_t i = 0; i < COLUMN_COUNT; i++) {
+        size_t width = print_escaped(stdout, text_of(row->cells[i]));
+        if (i + 1 < COLUMN_COUNT)
+            printf("%*s", (int)(widths[i] - width + 2), "");
+    }
+    putchar('\n');
+}
+
+static void print_problems(const json_t *members)
+{
+    const char *gap = "\n";
+    for (size_t i = 0; i < json_array_size(members); i++) {
+        const json_t *member = json_array_get(members, i);
+        const json_t *problems = json_object_get(member, "problems");
+        for (size_t j = 0; j < json_array_size(problems); j++, gap = "") {
+            printf("%sProblem with ", gap);
+            print_escaped(stdout, text_of(string_at(member, "id")));
+            fputs(": ", stdout);
+            print_escaped(stdout, text_of(json_string_value(json_array_get(problems, j))));
+            putchar('\n');
+        }
+    }
+}
+
+static void print_members(const json_t *report)
+{
+    fputs("As seen by ", stdout);
+    print_escaped(stdout, text_of(string_at(report, "node")));
+    fputs(": ring ", stdout);
+    print_escaped(stdout, text_of(string_at(report, "digest")));
+    json_int_t replicas = integer_at(report, "replicas");
+    printf(", %lld %s of each block\n\n", replicas, replicas == 1 ? "copy" : "copies");
+
+    const json_t *members = json_object_get(report, "members");
+    size_t widths[COLUMN_COUNT] = {0};
+    struct row row;
+    measure_row(&heading, widths);
+    for (size_t i = 0; i < json_array_size(members); i++) {
+        fill_row(&row, json_array_get(members, i));
+        measure_row(&row, widths);
+    }
+    print_row(&heading, widths);
+    for (size_t i = 0; i < json_array_size(members); i++) {
+        fill_row(&row, json_array_get(members, i));
+        print_row(&row, widths);
+    }
+    print_problems(members);
+}
+
+static void print_ids(const char *before, const json_t *ids, const char *after)
+{
+    for (size_t i = 0; i < json_array_size(ids); i++) {
+        fputs(i == 0 ? before : " ", stdout);
+        print_escaped(stdout, text_of(json_string_value(json_array_get(ids, i))));
+    }
+    fputs(json_array_size(ids) > 0 ? after : "", stdout);
+}
+
+static void print_blocks(const json_t *blocks)
+{
+    printf("\nBLOCK     OWNERS (STAND-INS)\n");
+    for (size_t i = 0; i < json_array_size(blocks); i++) {
+        const json_t *block = json_array_get(blocks, i);
+        printf("%-10lld", integer_at(block, "block"));
+        print_ids("", json_object_get(block, "owners"), "");
+        print_ids(" (", json_object_get(block, "stand_ins"), ")");
+        putchar('\n');
+    }
+}
+
+/* `name` is NULL for the members alone. */
+static json_t *fetch_page(const char *admin, const char *name, json_int_t first, struct error *err)
+{
+    struct buffer target = {0};
+    buffer_printf(&target, "/v1/ring");
+    if (name) {
+        buffer_printf(&target, "/");
+        buffer_append_url_path(&target, text_of(name));
+        buffer_printf(&target, "?first=%lld", first);
+    }
+    json_t *page = NULL;
+    if (target.failed)
+        error_no_memory(err);
+    else
+        page = call_admin(admin, target.data, NULL, err);
+    buffer_free(&target);
+    return page;
+}
+
+static bool append_page(json_t *report, const json_t *page, struct error *err)
+{
+    json_t *object = json_object_get(report, "object");
+    const json_t *more = json_object_get(page, "object");
+    if (!json_equal(json_object_get(report, "digest"), json_object_get(page, "digest")) ||
+        integer_at(object, "size") != integer_at(more, "size") ||
+        json_array_size(json_object_get(more, "blocks")) == 0)
+        return error_set(err, ERROR_CHANGED, "the ring or the object changed meanwhile: try again");
+    return (json_array_extend(json_object_get(object, "blocks"), json_object_get(more, "blocks")) ==
+                0 &&
+            json_object_set(object, "next", json_object_get(more, "next")) == 0) ||
+           error_no_memory(err);
+}
+
+static json_t *fetch_report(const char *admin, const char *name, struct error *err)
+{
+    json_t *report = fetch_page(admin, name, 0, err);
+    bool ok = report && (json_is_array(json_object_get(report, "members")) ||
+                         error_set(err, ERROR_UPSTREAM, "the reply is no list of members"));
+    for (json_int_t next; ok && (next = integer_at(json_object_get(report, "object"), "next"));) {
+        json_t *page = fetch_page(admin, name, next, err);
+        ok = page && append_page(report, page, err);
+        json_decref(page);
+    }
+    if (!ok)
+        json_decref(report);
+    return ok ? report : NULL;
+}
+
+static int run(int argc, char **argv)
+{
+    const char *admin = NULL;
+    bool as_json = false;
+    const struct option_spec options[] = {ADMIN_OPTION(&admin), JSON_OPTION(&as_json), {0}};
+    int status;
+    if (!command_parse(&ring_command, options, argc, argv, &status))
+        return status;
+    const char *name = argv[0] ? argv[0] + (argv[0][0] == '/') : NULL;
+    if (name && (!strchr(name, '/') || strstr(name, "://")))
+        return command_misuse(&ring_command, "name an object as ORIGIN/PATH, such as "
+                                             "models/gpt2/model.safetensors");
+    struct error err;
+    json_t *report = fetch_report(admin, name, &err);
+    if (!report)
+        return command_fail(&err);
+    if (as_json)
+        return print_json(report);
+    print_members(report);
+    if (name)
+        print_blocks(json_object_get(json_object_get(report, "object"), "blocks"));
+    json_decref(report);
+    return EXIT_DONE;
+}
+
+const struct command ring_command = {
+    .name = "ring",
+    .operands = "[ORIGIN/PATH]",
+    .summary = "Show the cluster's members, or an object's owners",
+    .description = "Prints the members as one node sees them, with their health, their share of "
+                   "blocks and any problems. With an object, it also lists who owns each block, "
+                   "and who stands in when an owner is down.",
+    .example = "nearshard ring\nnearshard ring models/gpt2/model.safetensors --admin "
+               "http://127.0.0.1:8471",
+    .most_operands = 1,
+    .run = run,
+};

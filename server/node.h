@@ -1,8 +1,11 @@
-/* The parts of a running node that routes work with. They outlive every request. */
+/* The parts of a running node that routes work with. They outlive every request. Only
+ * node_is_ready() may be called from a thread other than the one that opened the node. */
 #ifndef SERVER_NODE_H
 #define SERVER_NODE_H
 
 #include <stdatomic.h>
+
+#include "base/error.h"
 
 struct node {
     const struct settings *settings;
@@ -10,7 +13,18 @@ struct node {
     struct pool *compute;    /* For work too long for a loop, such as parsing a header. */
     struct cluster *cluster; /* Who the members are. NULL for a node alone. */
     struct peers *peers;     /* Reads from them. NULL for a node alone. */
+    struct server *server;   /* For the opening thread alone. */
     atomic_bool stopping;
 };
+
+/* What settings_load() cannot judge, such as a certificate. Binds and changes nothing. */
+bool node_check_settings(const struct settings *settings, struct error *err);
+/* Returns a node that is serving. Borrows the settings. On failure returns NULL and fills err. */
+struct node *node_open(const struct settings *settings, struct error *err);
+bool node_is_ready(const struct node *node);
+/* Takes no more connections, and lets replies finish; see server_is_drained(). */
+void node_drain(struct node *node);
+/* Cuts off whatever is left, and frees everything. Accepts NULL. */
+void node_close(struct node *node);
 
 #endif

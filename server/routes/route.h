@@ -2,6 +2,7 @@
 #ifndef SERVER_ROUTES_ROUTE_H
 #define SERVER_ROUTES_ROUTE_H
 
+#include "cache/reader.h"
 #include "cache/resolve.h"
 #include "server/http/request.h"
 #include "server/node.h"
@@ -27,12 +28,26 @@ struct resolve_options route_resolve_options(struct request *request, void (*wak
  * last_modified may be absent. Returns 0 to go on, 304 or 412. */
 int route_precondition(const struct request *request, struct text etag, struct text last_modified);
 
+/* Finds the size of a version whose origin did not state one, by reading it to its end. FLOW_END
+ * once version_size() is known, FLOW_WAIT until woken, or FLOW_ERROR as for reader_next(). *reader
+ * starts as NULL, and is the caller's to close. */
+enum flow route_await_size(struct version *version, struct reader **reader,
+                           const struct read_options *options, struct error *err);
+
+/* The status for an error. ERROR_CHANGED gives 412. */
+int route_error_status(const struct error *err);
+/* Starts an error reply: drops the headers added so far, and logs the cause of a 5xx. */
+void reply_begin_error(struct request *request, int status, const char *cause);
+
 /* Adds Age and Cache-Status. */
 void reply_cache_status(struct request *request, const struct resolve *resolve, enum tier tier);
 
-/* Both drop the headers added so far, and send RFC 9457 problem JSON. */
+/* Both call reply_begin_error(), and send RFC 9457 problem JSON. */
 void reply_problem(struct request *request, const struct error *err);
 void reply_problem_status(struct request *request, int status, const char *detail);
+
+/* The second half of those, for an error reply with headers of its own. */
+void reply_end_problem(struct request *request, int status, const char *detail);
 
 /* Sends the value as application/json and takes over its reference. NULL gives a 503. */
 struct json_t;

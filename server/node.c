@@ -1,0 +1,67 @@
+#include "server/node.h"
+
+#include <stdlib.h>
+
+#include "base/pool.h"
+#include "cache/cache.h"
+#include "server/routes/router.h"
+
+bool node_check_settings(const struct settings *settings, struct error *err)
+{
+    return settings->tls_listen.count == 0 || server_check_tls(settings, err);
+}
+
+/* The listeners accept last, so that every request finds all the parts. */
+static bool open_parts(struct node *node, struct error *err)
+{
+    const struct settings *settings = node->settings;
+    node->cache = cache_open(settings, err);
+    if (!node->cache)
+        return false;
+    node->compute = pool_create("compute", max_u64(settings->workers, 2), err);
+    if (!node->compute)
+        return false;
+    node->server = server_create(settings, router_dispatch, node, err);
+    return node->server && server_start(node->server, err);
+}
+
+struct node *node_open(const struct settings *settings, struct error *err)
+{
+    struct node *node = calloc(1, sizeof *node);
+    if (!node) {
+        error_no_memory(err);
+        return NULL;
+    }
+    node->settings = settings;
+    if (!open_parts(node, err)) {
+        node_close(node);
+        return NULL;
+    }
+    return node;
+}
+
+bool node_is_ready(const struct node *node)
+{
+    return !node->stopping;
+}
+
+void node_drain(struct node *node)
+{
+    node->stopping = true;
+    server_drain(node->server);
+}
+
+/* Each part goes after those that use it. The server's loops are freed last, because the other
+ * parts may post to them until they close. */
+void node_close(struct node *node)
+{
+    if (!node)
+        return;
+    node->stopping = true;
+    if (node->server)
+        server_stop(node->server);
+    pool_destroy(node->compute);
+    cache_close(node->cache);
+    server_destroy(node->server);
+    free(node);
+}

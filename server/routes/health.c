@@ -1,0 +1,43 @@
+#include "server/routes/health.h"
+
+#include "base/metrics.h"
+
+static void send_line(struct request *request, int status, struct text line)
+{
+    reply_header(request, TEXT("content-type"), TEXT("text/plain; charset=utf-8"));
+    reply_header(request, TEXT("cache-control"), TEXT("no-store"));
+    reply_send(request, status, line);
+}
+
+void healthz_route(struct node *node, struct request *request, struct text rest)
+{
+    (void)node;
+    (void)rest;
+    send_line(request, 200, TEXT("ok\n"));
+}
+
+void readyz_route(struct node *node, struct request *request, struct text rest)
+{
+    (void)rest;
+    if (node->stopping)
+        send_line(request, 503, TEXT("stopping\n"));
+    else if (!node_is_ready(node))
+        send_line(request, 503, TEXT("looking for the cluster's members\n"));
+    else
+        send_line(request, 200, TEXT("ready\n"));
+}
+
+void metrics_route(struct node *node, struct request *request, struct text rest)
+{
+    (void)node;
+    (void)rest;
+    struct buffer body = {0};
+    metrics_render(&body);
+    if (body.failed) {
+        reply_problem_status(request, 503, "out of memory");
+    } else {
+        reply_header(request, TEXT("content-type"), TEXT("text/plain; version=0.0.4; charset=utf-8"));
+        reply_send(request, 200, buffer_text(&body));
+    }
+    buffer_free(&body);
+}

@@ -1,0 +1,291 @@
+/* A request passes through three steps: resolve the name, decide what to send, and wait for the
+ * first byte. Each returns FLOW_DATA to pass it on, FLOW_WAIT to be run again after a wake,
+ * FLOW_ERROR, or FLOW_END once it has replied. The status is sent last, so that a failure to read
+ * gets a real one, and a version that turns out to be gone can be exchanged for the new one. */
+#include "server/routes/object.h"
+
+#include <inttypes.h>
+
+#include "config/settings.h"
+#include "server/routes/conditions.h"
+#include "server/routes/object_body.h"
+#include "server/routes/ranges.h"
+#include "server/routes/s3_error.h"
+
+#define SMALL_OBJECT_SIZE (64 * KIB)
+#define VERSIONS_TRIED_MAX 3
+
+struct download {
+    struct node *node;
+    struct request *request;
+    struct origin *origin;
+    struct text path;
+    struct text range_header; /* Absent if there is none, or it does not apply. */
+    int versions_tried;
+    bool replied;
+
+    /* For one version. */
+    struct resolve *resolve;
+    const struct object *object;
+    struct reader *measurer; /* Finds a size that the origin did not state. */
+    int status;              /* 0 until decided. */
+    bool is_resumed;         /* An If-Range matched. */
+    struct byte_range only_range;
+    struct object_body body;
+};
+
+static void advance(void *state);
+
+static void forget_version(void *state)
+{
+    struct download *download = state;
+    object_body_close(&download->body);
+    reader_close(download->measurer);
+    resolve_close(download->resolve);
+    download->measurer = NULL;
+    download->resolve = NULL;
+    download->object = NULL;
+    download->status = 0;
+    download->is_resumed = false;
+}
+
+static void send_error(struct request *request, const struct error *err, const char *code)
+{
+    /* The client named no version, so an object that keeps changing is the origin's failure. */
+    int status = err->kind == ERROR_CHANGED ? 502 : route_error_status(err);
+    reply_begin_error(request, status, err->message);
+    reply_end_s3_error(request, status, code, err->message);
+}
+
+static enum flow refuse_ranges(const struct download *download, enum range_verdict verdict)
+{
+    uint64_t size = version_size(download->object->version);
+    struct error why;
+    if (verdict == RANGES_TOO_MANY)
+        error_set(&why, ERROR_LIMIT,
+                  "a request may have %" PRIu64 " ranges; ask for fewer, or raise --max-ranges",
+                  download->node->settings->max_ranges);
+    else if (verdict == RANGES_MALFORMED)
+        error_set(&why, ERROR_INVALID,
+                  "the Range header is malformed; write bytes=FIRST-LAST, bytes=FIRST- or "
+                  "bytes=-COUNT");
+    else
+        error_set(&why, ERROR_INVALID, "the range selects none of the object's %" PRIu64 " bytes",
+                  size);
+    char range[CONTENT_RANGE_SIZE];
+    reply_header(download->request, TEXT("content-range"), content_range_format(NULL, size, range));
+    reply_end_s3_error(download->request, 416, NULL, why.message);
+    return FLOW_END;
+}
+
+static struct text content_type(const struct object *object)
+{
+    struct text type = object->headers[OBJECT_CONTENT_TYPE];
+    return type.data ? type : TEXT("application/octet-stream");
+}
+
+static void add_stored_header(const struct download *download, enum object_header header)
+{
+    if (download->object->headers[header].data)
+        reply_header(download->request, object_header_names[header],
+                     download->object->headers[header]);
+}
+
+static void add_headers(const struct download *download, enum tier tier)
+{
+    struct request *request = download->request;
+    add_stored_header(download, OBJECT_ETAG);
+    add_stored_header(download, OBJECT_LAST_MODIFIED);
+    add_stored_header(download, OBJECT_CACHE_CONTROL);
+    add_stored_header(download, OBJECT_EXPIRES);
+    add_stored_header(download, OBJECT_VARY);
+    reply_cache_status(request, download->resolve, tier);
+    if (download->status == 304)
+        return;
+    reply_header(request, TEXT("accept-ranges"), TEXT("bytes"));
+    if (download->status == 206 && download->body.count == 1) {
+        char range[CONTENT_RANGE_SIZE];
+        uint64_t size = version_size(download->object->version);
+        reply_header(request, TEXT("content-range"),
+                     content_range_format(download->body.ranges, size, range));
+    }
+    /* A client that resumes has the rest already. */
+    if (download->status == 206 && download->is_resumed)
+        return;
+    if (download->body.count <= 1)
+        reply_header(request, TEXT("content-type"), content_type(download->object));
+    add_stored_header(download, OBJECT_CONTENT_DISPOSITION);
+    add_stored_header(download, OBJECT_CONTENT_LANGUAGE);
+}
+
+static enum flow send_without_body(struct download *download, int status)
+{
+    uint64_t size = version_size(download->object->version);
+    download->status = status;
+    add_headers(download, TIER_RAM);
+    /* It is never asked for bytes: there are none, or none are sent. */
+    reply_stream(download->request, status, size == SIZE_UNKNOWN ? REPLY_LENGTH_UNKNOWN : size,
+                 &download->body.producer);
+    return FLOW_END;
+}
+
+static struct read_options read_options_for(struct download *download)
+{
+    bool is_small = version_size(download->object->version) <= SMALL_OBJECT_SIZE;
+    return (struct read_options){.wake = {download->request->loop, advance, download},
+                                 .priority = is_small ? PRIORITY_URGENT : PRIORITY_BULK,
+                                 .reach = REACH_ANYWHERE};
+}
+
+static enum flow select_bytes(struct download *download, int status,
+                              const struct byte_range *ranges, size_t count, struct error *err)
+{
+    struct object_body *body = &download->body;
+    download->status = status;
+    body->request = download->request;
+    body->version = download->object->version;
+    body->options = read_options_for(download);
+    body->ranges = ranges;
+    body->count = count;
+    return count == 1 ||
+                   object_body_frame(body, download->node->cache, content_type(download->object), err)
+               ? FLOW_DATA
+               : FLOW_ERROR;
+}
+
+static enum flow select_whole(struct download *download, struct error *err)
+{
+    download->only_range = (struct byte_range){0, version_size(download->object->version)};
+    if (download->only_range.length == 0 || download->request->method == METHOD_HEAD)
+        return send_without_body(download, 200);
+    return select_bytes(download, 200, &download->only_range, 1, err);
+}
+
+static enum flow select_ranges(struct download *download, struct error *err)
+{
+    struct version *version = download->object->version;
+    struct read_options options = read_options_for(download);
+    enum flow flow = route_await_size(version, &download->measurer, &options, err);
+    if (flow != FLOW_END)
+        return flow;
+
+    struct text header = download->range_header;
+    size_t capacity = min_u64(ranges_bound(header), download->node->settings->max_ranges);
+    struct byte_range *ranges = capacity == 1
+                                    ? &download->only_range
+                                    : request_alloc(download->request, capacity * sizeof *ranges);
+    if (!ranges) {
+        error_no_memory(err);
+        return FLOW_ERROR;
+    }
+    size_t count;
+    enum range_verdict verdict = ranges_parse(header, version_size(version), ranges, capacity, &count);
+    if (verdict == RANGES_IGNORED)
+        return select_whole(download, err);
+    if (verdict != RANGES_SELECTED)
+        return refuse_ranges(download, verdict);
+    return select_bytes(download, 206, ranges, count, err);
+}
+
+static enum flow resolve_name(struct download *download, struct error *err)
+{
+    if (!download->resolve) {
+        struct resolve_options options = route_resolve_options(download->request, advance, download);
+        download->versions_tried++;
+        download->resolve = resolve_open(download->origin, download->path, &options, err);
+    }
+    enum flow flow = download->resolve ? resolve_poll(download->resolve, err) : FLOW_ERROR;
+    if (flow != FLOW_END)
+        return flow;
+    download->object = resolve_object(download->resolve);
+    return FLOW_DATA;
+}
+
+static enum flow decide(struct download *download, struct error *err)
+{
+    struct request *request = download->request;
+    struct text etag = download->object->headers[OBJECT_ETAG];
+    struct text last_modified = download->object->headers[OBJECT_LAST_MODIFIED];
+    int status = route_precondition(request, etag, last_modified);
+    if (status == 304)
+        return send_without_body(download, status);
+    if (status == 412) {
+        add_stored_header(download, OBJECT_ETAG);
+        reply_end_s3_error(request, status, NULL,
+                           "the object is not the version that If-Match or If-Unmodified-Since "
+                           "names; the ETag header gives the current one");
+        return FLOW_END;
+    }
+    if (!download->range_header.data)
+        return select_whole(download, err);
+    struct text if_range = request_header(request, TEXT("if-range"));
+    int64_t validated = download->object->freshness.born / (int64_t)SECOND_MS;
+    if (if_range.data && !if_range_holds(if_range, etag, last_modified, validated))
+        return select_whole(download, err);
+    download->is_resumed = if_range.data != NULL;
+    return select_ranges(download, err);
+}
+
+static enum flow await_first_byte(struct download *download, struct error *err)
+{
+    enum flow flow = object_body_poll(&download->body, err);
+    if (flow == FLOW_WAIT || flow == FLOW_ERROR)
+        return flow;
+    add_headers(download, reader_tier(download->body.reader));
+    object_body_send(&download->body, download->status);
+    return FLOW_END;
+}
+
+static enum flow run_steps(struct download *download, struct error *err)
+{
+    enum flow flow = download->object ? FLOW_DATA : resolve_name(download, err);
+    if (flow == FLOW_DATA && download->status == 0)
+        flow = decide(download, err);
+    return flow == FLOW_DATA ? await_first_byte(download, err) : flow;
+}
+
+static void advance(void *state)
+{
+    struct download *download = state;
+    if (download->replied) {
+        reply_resume(download->request);
+        return;
+    }
+    struct error err;
+    enum flow flow = run_steps(download, &err);
+    while (flow == FLOW_ERROR && err.kind == ERROR_CHANGED &&
+           download->versions_tried < VERSIONS_TRIED_MAX) {
+        /* What was measured may be too large to keep, and would be lost again: send it whole. */
+        if (download->measurer && download->status == 206)
+            download->range_header = (struct text){0};
+        forget_version(download);
+        flow = run_steps(download, &err);
+    }
+    download->replied = flow != FLOW_WAIT;
+    if (flow == FLOW_ERROR) {
+        forget_version(download);
+        send_error(download->request, &err, NULL);
+    }
+}
+
+void object_route(struct node *node, struct request *request, struct text rest)
+{
+    struct error err;
+    struct download *download = request_alloc(request, sizeof *download);
+    if (!download) {
+        error_no_memory(&err);
+        send_error(request, &err, NULL);
+        return;
+    }
+    if (!route_target(node, request, rest, &download->origin, &download->path, &err)) {
+        send_error(request, &err, err.kind == ERROR_NOT_FOUND ? "NoSuchBucket" : NULL);
+        return;
+    }
+    download->node = node;
+    download->request = request;
+    /* Ranges are defined for GET alone. */
+    if (request->method == METHOD_GET)
+        download->range_header = request_header(request, TEXT("range"));
+    request_on_close(request, forget_version, download);
+    advance(download);
+}

@@ -1,0 +1,100 @@
+#include "server/routes/router.h"
+
+#include "server/routes/admin_guard.h"
+#include "server/routes/health.h"
+#include "server/routes/object.h"
+#include "server/routes/s3_error.h"
+
+enum route_flag {
+    ON_DATA = 1 << 0,
+    ON_ADMIN = 1 << 1,
+    READS = 1 << 2, /* GET and HEAD */
+    POSTS = 1 << 3,
+    CHANGES_STATE = 1 << 4, /* Its POST is for the operator alone. */
+    S3_ERRORS = 1 << 5,
+};
+
+struct route {
+    struct text path; /* A prefix if it ends in '/'. */
+    unsigned flags;
+    route_handler *handler; /* NULL where nothing is served. */
+};
+
+#define PATH(literal) {literal, sizeof(literal) - 1}
+
+/* The first match wins, and the last row matches all. */
+static const struct route routes[] = {
+    {PATH("/v1/"), ON_DATA | ON_ADMIN, NULL},
+    {PATH("/healthz"), ON_DATA | ON_ADMIN | READS, healthz_route},
+    {PATH("/readyz"), ON_DATA | ON_ADMIN | READS, readyz_route},
+    {PATH("/metrics"), ON_ADMIN | READS, metrics_route},
+    {PATH("/"), ON_DATA | READS | S3_ERRORS, object_route},
+};
+
+static const struct route *find_route(struct text path, struct text *rest)
+{
+    for (const struct route *route = routes;; route++) {
+        size_t length = route->path.length;
+        bool is_prefix = route->path.data[length - 1] == '/';
+        if ((is_prefix ? path.length >= length : path.length == length) &&
+            memcmp(path.data, route->path.data, length) == 0) {
+            *rest = (struct text){path.data + length, path.length - length};
+            return route;
+        }
+    }
+}
+
+static void end_refusal(struct request *request, const struct route *route, int status,
+                        const char *why)
+{
+    if (route->flags & S3_ERRORS)
+        reply_end_s3_error(request, status, NULL, why);
+    else
+        reply_end_problem(request, status, why);
+}
+
+static bool allows(const struct route *route, enum method method)
+{
+    return method != METHOD_OTHER && (route->flags & (method == METHOD_POST ? POSTS : READS));
+}
+
+static void refuse_method(struct request *request, const struct route *route)
+{
+    const char *allowed = !(route->flags & POSTS) ? "GET, HEAD"
+                          : route->flags & READS  ? "GET, HEAD, POST"
+                                                  : "POST";
+    struct error why;
+    error_set(&why, ERROR_INVALID, "this route takes only %s", allowed);
+    reply_header(request, TEXT("allow"), text_of(allowed));
+    end_refusal(request, route, 405, why.message);
+}
+
+static bool may_change_state(struct request *request, struct error *err)
+{
+    return admin_guard(request_is_local(request), request_header(request, TEXT("host")),
+                       request_header(request, TEXT("origin")), err);
+}
+
+void router_dispatch(void *context, struct request *request, enum listener_kind listener)
+{
+    struct text rest;
+    const struct route *route = find_route(request->path, &rest);
+    bool is_admin = listener == LISTENER_ADMIN;
+    struct error err;
+    if (!route->handler)
+        reply_problem_status(request, 404,
+                             "there is no such route; try /v1/rows/ORIGIN/PATH or "
+                             "/v1/tensors/ORIGIN/PATH");
+    else if (!(route->flags & (is_admin ? ON_ADMIN : ON_DATA)))
+        reply_problem_status(request, 404,
+                             is_admin ? "this is the admin listener, which has /metrics, /healthz "
+                                        "and /readyz; data is served at --listen"
+                                      : "this route is on the admin listener; see --admin-listen");
+    else if (!allows(route, request->method))
+        refuse_method(request, route);
+    else if ((route->flags & CHANGES_STATE) && request->method == METHOD_POST &&
+             !may_change_state(request, &err))
+        reply_problem(request, &err);
+    else
+        route->handler(context, request, rest);
+}

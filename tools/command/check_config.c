@@ -1,0 +1,37 @@
+#include "config/report.h"
+#include "tools/command/node_settings.h"
+
+static int print_yaml(const struct settings *settings)
+{
+    struct buffer yaml = {0};
+    settings_to_yaml(settings, &yaml);
+    struct error err;
+    bool ok = !yaml.failed || error_no_memory(&err);
+    if (ok)
+        fputs(yaml.data, stdout);
+    buffer_free(&yaml);
+    return ok ? EXIT_DONE : command_fail(&err);
+}
+
+static int run(int argc, char **argv)
+{
+    bool json = false;
+    int status;
+    struct settings *settings =
+        command_load_settings(&check_config_command, argc, argv, &json, &status);
+    if (!settings)
+        return status;
+    status = json ? print_json(settings_to_json(settings)) : print_yaml(settings);
+    settings_free(settings);
+    return status;
+}
+
+const struct command check_config_command = {
+    .name = "check-config",
+    .operands = "",
+    .summary = "Validate settings and print the effective ones",
+    .description = "It takes what 'serve' takes, and starts nothing. The output is a settings file, "
+                   "with *** in place of secrets.",
+    .example = "nearshard check-config -c nearshard.yaml",
+    .run = run,
+};

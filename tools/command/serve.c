@@ -1,0 +1,112 @@
+#include <inttypes.h>
+#include <signal.h>
+
+#include "config/units.h"
+#include "server/http/server.h"
+#include "server/node.h"
+#include "tools/command/node_settings.h"
+
+#define POLL_INTERVAL_NS 10000000
+
+/* They stay blocked, so they wait for this thread to ask and interrupt nothing. */
+static sigset_t block_signals(void)
+{
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGTERM);
+    sigaddset(&signals, SIGINT);
+    sigaddset(&signals, SIGHUP);
+    sigaddset(&signals, SIGUSR1);
+    pthread_sigmask(SIG_BLOCK, &signals, NULL);
+    return signals;
+}
+
+/* Waits for one signal, or briefly, and returns whether it was told to stop. */
+static bool await_stop(struct node *node, const sigset_t *signals, bool briefly)
+{
+    int number = briefly ? sigtimedwait(signals, NULL, &(struct timespec){0, POLL_INTERVAL_NS})
+                         : sigwaitinfo(signals, NULL);
+    struct error err;
+    if (number == SIGHUP)
+        log_info("SIGHUP does not reload settings; restart the node to change them");
+    if ((number == SIGUSR1 || number == SIGHUP) && !server_reopen_log(node->server, &err))
+        log_error("%s", err.message);
+    return number == SIGTERM || number == SIGINT;
+}
+
+static void log_listeners(const struct server *server)
+{
+    static const char *const openings[] = {[LISTENER_CLEARTEXT] = "listening on http",
+                                           [LISTENER_TLS] = "listening on https",
+                                           [LISTENER_ADMIN] = "admin on http"};
+    for (size_t i = 0; server_address(server, i); i++) {
+        const struct server_address *address = server_address(server, i);
+        log_info("%s://%s", openings[address->kind], address->text);
+    }
+}
+
+static void serve_until_stopped(struct node *node, const sigset_t *signals)
+{
+    log_listeners(node->server);
+    while (!node_is_ready(node))
+        if (await_stop(node, signals, true))
+            return;
+    log_info("ready");
+    while (!await_stop(node, signals, false)) {
+    }
+}
+
+static void drain(struct node *node, const sigset_t *signals)
+{
+    char limit[UNIT_TEXT_SIZE];
+    node_drain(node);
+    log_info("stopping: replies have %s to finish, unless the signal comes again",
+             unit_format(UNIT_DURATION, node->settings->shutdown_timeout, limit));
+    while (!server_is_drained(node->server) && !await_stop(node, signals, true)) {
+    }
+}
+
+static int serve(const struct settings *settings)
+{
+    sigset_t signals = block_signals();
+    char ram[UNIT_TEXT_SIZE];
+    log_set_level(settings->log_level);
+    log_info("nearshard " NEARSHARD_VERSION ", workers: %" PRIu64 ", RAM tier: %s",
+             settings->workers, size_describe(settings->ram, ram));
+    struct error err;
+    struct node *node = node_open(settings, &err);
+    if (!node) {
+        command_fail(&err);
+        return err.kind == ERROR_INVALID ? EXIT_USAGE : EXIT_FAILED;
+    }
+    serve_until_stopped(node, &signals);
+    drain(node, &signals);
+    node_close(node);
+    log_info("stopped");
+    return EXIT_DONE;
+}
+
+static int run(int argc, char **argv)
+{
+    int status;
+    struct settings *settings = command_load_settings(&serve_command, argc, argv, NULL, &status);
+    if (!settings)
+        return status;
+    status = serve(settings);
+    settings_free(settings);
+    return status;
+}
+
+const struct command serve_command = {
+    .name = "serve",
+    .operands = "",
+    .summary = "Run a node",
+    .description = "Each flag is also a variable and a key in the file: --max-ids, NEARSHARD_MAX_IDS "
+                   "and max_ids. A flag beats a variable, which beats the file. Defaults are in "
+                   "brackets. SIGTERM lets replies finish and then stops the node.",
+    .example = "nearshard serve --origin models=./models\n"
+               "nearshard serve --origin models=https://store.example/m --ram 8G --disk /mnt/nvme:1T",
+    .run = run,
+};

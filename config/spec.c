@@ -60,6 +60,8 @@ const struct setting_spec *setting_find(struct text name, enum spelling spelling
             return spec;
         suggestion_offer(&suggestion, known);
     }
+    if (spelling == SPELL_FLAG)
+        suggestion_offer(&suggestion, "--help");
     if (spelling == SPELL_FLAG || spelling == SPELL_ORIGIN_KEY)
         suggestion_offer(&suggestion, spelling == SPELL_FLAG ? "--config" : "url");
     suggestion_fail(&suggestion, spelling == SPELL_FLAG ? "flag" : "key",

@@ -31,17 +31,22 @@ static const struct route routes[] = {
     {PATH("/"), ON_DATA | READS | S3_ERRORS, object_route},
 };
 
+static bool matches(const struct route *route, struct text path)
+{
+    size_t length = route->path.length;
+    bool is_prefix = route->path.data[length - 1] == '/';
+    return (is_prefix ? path.length >= length : path.length == length) &&
+           memcmp(path.data, route->path.data, length) == 0;
+}
+
 static const struct route *find_route(struct text path, struct text *rest)
 {
-    for (const struct route *route = routes;; route++) {
-        size_t length = route->path.length;
-        bool is_prefix = route->path.data[length - 1] == '/';
-        if ((is_prefix ? path.length >= length : path.length == length) &&
-            memcmp(path.data, route->path.data, length) == 0) {
-            *rest = (struct text){path.data + length, path.length - length};
-            return route;
-        }
-    }
+    const struct route *route = routes;
+    while (route < routes + COUNT_OF(routes) - 1 && !matches(route, path))
+        route++;
+    *rest = path;
+    text_skip(rest, route->path);
+    return route;
 }
 
 static void end_refusal(struct request *request, const struct route *route, int status,

@@ -36,7 +36,8 @@ void metrics_route(struct node *node, struct request *request, struct text rest)
     if (body.failed) {
         reply_problem_status(request, 503, "out of memory");
     } else {
-        reply_header(request, TEXT("content-type"), TEXT("text/plain; version=0.0.4; charset=utf-8"));
+        reply_header(request, TEXT("content-type"),
+                     TEXT("text/plain; version=0.0.4; charset=utf-8"));
         reply_send(request, 200, buffer_text(&body));
     }
     buffer_free(&body);

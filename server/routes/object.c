@@ -147,8 +147,8 @@ static enum flow select_bytes(struct download *download, int status,
     body->options = read_options_for(download);
     body->ranges = ranges;
     body->count = count;
-    return count == 1 ||
-                   object_body_frame(body, download->node->cache, content_type(download->object), err)
+    return count == 1 || object_body_frame(body, download->node->cache,
+                                           content_type(download->object), err)
                ? FLOW_DATA
                : FLOW_ERROR;
 }
@@ -179,7 +179,8 @@ static enum flow select_ranges(struct download *download, struct error *err)
         return FLOW_ERROR;
     }
     size_t count;
-    enum range_verdict verdict = ranges_parse(header, version_size(version), ranges, capacity, &count);
+    enum range_verdict verdict =
+        ranges_parse(header, version_size(version), ranges, capacity, &count);
     if (verdict == RANGES_IGNORED)
         return select_whole(download, err);
     if (verdict != RANGES_SELECTED)
@@ -190,7 +191,8 @@ static enum flow select_ranges(struct download *download, struct error *err)
 static enum flow resolve_name(struct download *download, struct error *err)
 {
     if (!download->resolve) {
-        struct resolve_options options = route_resolve_options(download->request, advance, download);
+        struct resolve_options options =
+            route_resolve_options(download->request, advance, download);
         download->versions_tried++;
         download->resolve = resolve_open(download->origin, download->path, &options, err);
     }

@@ -14,7 +14,8 @@ static void write_framing(struct object_body *body, struct text type, struct buf
 {
     for (size_t i = 0; i < body->count; i++) {
         char range[CONTENT_RANGE_SIZE];
-        struct text text = content_range_format(&body->ranges[i], version_size(body->version), range);
+        struct text text =
+            content_range_format(&body->ranges[i], version_size(body->version), range);
         body->framing_starts[i] = out->length;
         buffer_printf(out, "%s--%s\r\nContent-Type: %.*s\r\nContent-Range: %.*s\r\n\r\n",
                       i > 0 ? "\r\n" : "", body->boundary, TEXT_ARGS(type), TEXT_ARGS(text));
@@ -65,7 +66,8 @@ static bool open_reader(struct object_body *body, struct error *err)
 {
     const struct byte_range *range = &body->ranges[body->index];
     if (!body->reader)
-        body->reader = reader_open(body->version, range->offset, range->length, &body->options, err);
+        body->reader =
+            reader_open(body->version, range->offset, range->length, &body->options, err);
     return body->reader != NULL;
 }
 
@@ -102,7 +104,8 @@ static enum flow next_bytes(struct object_body *body, size_t limit, struct span 
         return take_pending(&body->pending, limit, out);
     if (body->index == body->count)
         return FLOW_END;
-    enum flow flow = open_reader(body, err) ? reader_next(body->reader, limit, out, err) : FLOW_ERROR;
+    enum flow flow =
+        open_reader(body, err) ? reader_next(body->reader, limit, out, err) : FLOW_ERROR;
     if (flow != FLOW_END || body->count == 1)
         return flow;
     reader_close(body->reader);

@@ -12,12 +12,12 @@
 struct object_body {
     struct request *request;
     struct version *version;
-    struct read_options options; /* Once the reply has begun, its wake calls reply_resume(). */
+    struct read_options options;     /* Once the reply has begun, its wake calls reply_resume(). */
     const struct byte_range *ranges; /* A single one may have the length SIZE_UNKNOWN. */
     size_t count;
 
     struct producer producer;
-    struct reader *reader;  /* Of ranges[index]. */
+    struct reader *reader; /* Of ranges[index]. */
     size_t index;
     struct span pending;    /* Goes out before the reader's bytes. */
     struct span framing;    /* What precedes each part and follows the last, all in a row. */

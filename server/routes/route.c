@@ -127,9 +127,9 @@ void reply_cache_status(struct request *request, const struct resolve *resolve, 
 int route_error_status(const struct error *err)
 {
     static const int statuses[] = {
-        [ERROR_NONE] = 500,      [ERROR_INVALID] = 400,  [ERROR_FORBIDDEN] = 403,
-        [ERROR_NOT_FOUND] = 404, [ERROR_CHANGED] = 412,  [ERROR_LIMIT] = 413,
-        [ERROR_DAMAGED] = 422,   [ERROR_UPSTREAM] = 502, [ERROR_TIMEOUT] = 504,
+        [ERROR_NONE] = 500,      [ERROR_INVALID] = 400,   [ERROR_FORBIDDEN] = 403,
+        [ERROR_NOT_FOUND] = 404, [ERROR_CHANGED] = 412,   [ERROR_LIMIT] = 413,
+        [ERROR_DAMAGED] = 422,   [ERROR_UPSTREAM] = 502,  [ERROR_TIMEOUT] = 504,
         [ERROR_OVERLOAD] = 503,  [ERROR_CANCELLED] = 503, [ERROR_SYSTEM] = 500,
     };
     return statuses[err->kind];
@@ -184,7 +184,8 @@ void reply_end_problem(struct request *request, int status, const char *detail)
         buffer_free(&printable);
     }
     send_json(request, status, TEXT("application/problem+json"),
-              json_pack("{ss ss si so}", "type", "about:blank", "title", status_reason(status), "status", status, "detail", text));
+              json_pack("{ss ss si so}", "type", "about:blank", "title", status_reason(status),
+                        "status", status, "detail", text));
 }
 
 void reply_json(struct request *request, int status, json_t *value)

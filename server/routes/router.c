@@ -1,5 +1,6 @@
 #include "server/routes/router.h"
 
+#include "cache/cache.h"
 #include "server/routes/admin_guard.h"
 #include "server/routes/health.h"
 #include "server/routes/object.h"
@@ -20,7 +21,10 @@ struct route {
     route_handler *handler; /* NULL where nothing is served. */
 };
 
-#define PATH(literal) {literal, sizeof(literal) - 1}
+#define PATH(literal)                \
+    {                                \
+        literal, sizeof(literal) - 1 \
+    }
 
 /* The first match wins, and the last row matches all. */
 static const struct route routes[] = {
@@ -74,6 +78,23 @@ static void refuse_method(struct request *request, const struct route *route)
     end_refusal(request, route, 405, why.message);
 }
 
+static bool has_been_here(const struct node *node, const struct request *request)
+{
+    struct text via = request_header(request, TEXT("via"));
+    if (!via.data)
+        return false;
+    struct text name = cache_via_name(node->cache);
+    return memmem(via.data, via.length, name.data, name.length) != NULL;
+}
+
+static void refuse_loop(struct request *request, const struct route *route)
+{
+    const char *why = "the request has passed through this node already; check that no origin or "
+                      "mirror leads back to it";
+    reply_begin_error(request, 508, why);
+    end_refusal(request, route, 508, why);
+}
+
 static bool may_change_state(struct request *request, struct error *err)
 {
     return admin_guard(request_is_local(request), request_header(request, TEXT("host")),
@@ -97,6 +118,8 @@ void router_dispatch(void *context, struct request *request, enum listener_kind 
                                       : "this route is on the admin listener; see --admin-listen");
     else if (!allows(route, request->method))
         refuse_method(request, route);
+    else if (has_been_here(context, request))
+        refuse_loop(request, route);
     else if ((route->flags & CHANGES_STATE) && request->method == METHOD_POST &&
              !may_change_state(request, &err))
         reply_problem(request, &err);

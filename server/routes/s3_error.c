@@ -39,7 +39,8 @@ static void append_escaped(struct buffer *out, struct text text)
 void reply_end_s3_error(struct request *request, int status, const char *code, const char *message)
 {
     struct buffer body = {0};
-    buffer_printf(&body, "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<Error><Code>%s</Code><Message>",
+    buffer_printf(&body,
+                  "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<Error><Code>%s</Code><Message>",
                   code ? code : code_of_status(status));
     append_escaped(&body, text_of(message));
     buffer_append_text(&body, TEXT("</Message><Resource>"));

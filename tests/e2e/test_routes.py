@@ -207,3 +207,11 @@ def test_a_failed_first_read_gets_a_status_and_one_log_line(start_node, origin):
     assert s3_error(reply) == (502, "BadGateway")
     assert "Cache-Control" not in reply.headers
     assert node.log.count("502 for /m/a") == 1
+
+
+def test_a_request_that_comes_back_gets_508(node, origin):
+    origin.put("a", b"data")
+    assert node.get("/m/a", {"Via": "1.1 cdn"}).status == 200
+    via = origin.requests[0].headers["Via"]
+    assert s3_error(node.get("/m/a", {"Via": via})) == (508, "LoopDetected")
+    assert problem(node.get("/v1/tensors/m/a.npy", {"Via": via}))[0] == 508

@@ -60,7 +60,8 @@ static void expect_refusal(char **flags, const char *yaml, const char *cause)
 static void test_defaults(void **state)
 {
     (void)state;
-    struct settings *settings = load(WORDS("--origin", "m=http://a.test/x//"), WORDS("HOME=/h"), "");
+    struct settings *settings =
+        load(WORDS("--origin", "m=http://a.test/x//"), WORDS("HOME=/h"), "");
     assert_string_equal(settings->listen.items[0].host, "127.0.0.1");
     assert_int_equal(settings->listen.items[0].port, 8470);
     assert_int_equal(settings->ttl, MINUTE_MS);
@@ -160,7 +161,9 @@ static void test_header_secrets_come_from_variables_and_files(void **state)
     (void)state;
     char path[32];
     char header[128];
-    int fd = make_file("\xef\xbb\xbf" "from-file\r\n", path);
+    int fd = make_file("\xef\xbb\xbf"
+                       "from-file\r\n",
+                       path);
     snprintf(header, sizeof header, "m=X-A: ${TOKEN} ${file:%s} $5 $${TOKEN}", path);
     struct settings *settings = load(WORDS("--origin-header", header), WORDS("TOKEN=from-variable"),
                                      "origin: m=http://a.test");

@@ -52,7 +52,8 @@ static void test_durations(void **state)
 static void test_what_is_ambiguous_or_out_of_range_is_refused(void **state)
 {
     (void)state;
-    const char *const sizes[] = {"", "G", "-1G", "1,5G", "1.G", "1.2.3G", "1e9", "1G1M", "20.5", "1 000"};
+    const char *const sizes[] = {"",       "G",   "-1G",  "1,5G", "1.G",
+                                 "1.2.3G", "1e9", "1G1M", "20.5", "1 000"};
     for (size_t i = 0; i < COUNT_OF(sizes); i++)
         expect_refusal(UNIT_SIZE, sizes[i], "is not a size");
     expect_refusal(UNIT_DURATION, "60", "with a unit");

@@ -30,8 +30,9 @@ const struct command check_config_command = {
     .name = "check-config",
     .operands = "",
     .summary = "Validate settings and print the effective ones",
-    .description = "It takes what 'serve' takes, and starts nothing. The output is a settings file, "
-                   "with *** in place of secrets.",
+    .description =
+        "It takes what 'serve' takes, and starts nothing. The output is a settings file, "
+        "with *** in place of secrets.",
     .example = "nearshard check-config -c nearshard.yaml",
     .run = run,
 };

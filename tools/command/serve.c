@@ -103,10 +103,12 @@ const struct command serve_command = {
     .name = "serve",
     .operands = "",
     .summary = "Run a node",
-    .description = "Each flag is also a variable and a key in the file: --max-ids, NEARSHARD_MAX_IDS "
-                   "and max_ids. A flag beats a variable, which beats the file. Defaults are in "
-                   "brackets. SIGTERM lets replies finish and then stops the node.",
-    .example = "nearshard serve --origin models=./models\n"
-               "nearshard serve --origin models=https://store.example/m --ram 8G --disk /mnt/nvme:1T",
+    .description =
+        "Each flag is also a variable and a key in the file: --max-ids, NEARSHARD_MAX_IDS "
+        "and max_ids. A flag beats a variable, which beats the file. Defaults are in "
+        "brackets. SIGTERM lets replies finish and then stops the node.",
+    .example =
+        "nearshard serve --origin models=./models\n"
+        "nearshard serve --origin models=https://store.example/m --ram 8G --disk /mnt/nvme:1T",
     .run = run,
 };

@@ -4,8 +4,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "config/value.h"
-
 static bool check_file(const char *flag, const char *path, struct error *err)
 {
     struct stat status;
@@ -96,26 +94,7 @@ static bool check_peers(const struct peer_list *peers, struct error *err)
     return true;
 }
 
-static bool check_discover(const char *discover, struct error *err)
-{
-    struct text rest = text_of(discover);
-    struct text name;
-    uint64_t port;
-    if (!discover ||
-        (text_skip(&rest, TEXT("dns://")) && text_split(&rest, ':', &name) &&
-         is_word(name, ".-_") && text_to_u64(rest, &port) && port > 0 && port <= UINT16_MAX))
-        return true;
-    return error_set(err, ERROR_INVALID,
-                     "--discover: write dns://NAME:PORT, such as dns://nearshard.default.svc:8470");
-}
-
-static bool check_label(const char *flag, const char *label, struct error *err)
-{
-    return !label || is_word(text_of(label), ".-_:") ||
-           error_set(err, ERROR_INVALID, "%s: '%s' may have only letters, digits and . - _ :", flag,
-                     label);
-}
-
+/* The cluster itself judges ids, the form of `discover` and the secret. */
 static bool check_cluster(const struct settings *settings, struct error *err)
 {
     if (!settings_name_a_cluster(settings))
@@ -124,7 +103,7 @@ static bool check_cluster(const struct settings *settings, struct error *err)
         return error_set(err, ERROR_INVALID,
                          "members come from one source: give only one of --peer, --discover and "
                          "--etcd");
-    if (!check_peers(&settings->peer, err) || !check_discover(settings->discover, err))
+    if (!check_peers(&settings->peer, err))
         return false;
     if (!settings->cluster_secret_file)
         return error_set(
@@ -132,9 +111,7 @@ static bool check_cluster(const struct settings *settings, struct error *err)
             "a cluster needs a secret. Make one with '(umask 077; openssl rand -hex 32 "
             "> cluster.secret)', copy it to every node, and add --cluster-secret-file "
             "cluster.secret");
-    return check_label("--node-id", settings->node_id, err) &&
-           check_label("--zone", settings->zone, err) &&
-           check_file("--cluster-secret-file", settings->cluster_secret_file, err) &&
+    return check_file("--cluster-secret-file", settings->cluster_secret_file, err) &&
            check_file("--peer-ca-file", settings->peer_ca_file, err);
 }
 

@@ -4,11 +4,19 @@
 
 #include "base/pool.h"
 #include "cache/cache.h"
+#include "server/cluster/cluster.h"
 #include "server/routes/router.h"
 
 bool node_check_settings(const struct settings *settings, struct error *err)
 {
-    return settings->tls_listen.count == 0 || server_check_tls(settings, err);
+    return (settings->tls_listen.count == 0 || server_check_tls(settings, err)) &&
+           (!settings_name_a_cluster(settings) || cluster_check_settings(settings, err));
+}
+
+static bool open_cluster(struct node *node, struct error *err)
+{
+    node->cluster = cluster_open(node->settings, node->cache, err);
+    return node->cluster != NULL;
 }
 
 /* The listeners accept last, so that every request finds all the parts. */
@@ -21,8 +29,14 @@ static bool open_parts(struct node *node, struct error *err)
     node->compute = pool_create("compute", max_u64(settings->workers, 2), err);
     if (!node->compute)
         return false;
+    if (settings_name_a_cluster(settings) && !open_cluster(node, err))
+        return false;
     node->server = server_create(settings, router_dispatch, node, err);
-    return node->server && server_start(node->server, err);
+    if (!node->server || !server_start(node->server, err))
+        return false;
+    if (node->cluster)
+        cluster_start(node->cluster);
+    return true;
 }
 
 struct node *node_open(const struct settings *settings, struct error *err)
@@ -42,7 +56,7 @@ struct node *node_open(const struct settings *settings, struct error *err)
 
 bool node_is_ready(const struct node *node)
 {
-    return !node->stopping;
+    return !node->stopping && (!node->cluster || cluster_is_ready(node->cluster));
 }
 
 void node_drain(struct node *node)
@@ -61,6 +75,7 @@ void node_close(struct node *node)
     if (node->server)
         server_stop(node->server);
     pool_destroy(node->compute);
+    cluster_close(node->cluster);
     cache_close(node->cache);
     server_destroy(node->server);
     free(node);

@@ -1,6 +1,7 @@
 #include "server/routes/router.h"
 
 #include "cache/cache.h"
+#include "server/cluster/routes.h"
 #include "server/routes/admin_guard.h"
 #include "server/routes/health.h"
 #include "server/routes/object.h"
@@ -28,6 +29,9 @@ struct route {
 
 /* The first match wins, and the last row matches all. */
 static const struct route routes[] = {
+    {PATH("/v1/peer/health"), ON_DATA | POSTS, route_peer_health},
+    {PATH("/v1/ring"), ON_DATA | ON_ADMIN | READS, route_ring},
+    {PATH("/v1/ring/"), ON_DATA | ON_ADMIN | READS, route_ring},
     {PATH("/v1/"), ON_DATA | ON_ADMIN, NULL},
     {PATH("/healthz"), ON_DATA | ON_ADMIN | READS, healthz_route},
     {PATH("/readyz"), ON_DATA | ON_ADMIN | READS, readyz_route},

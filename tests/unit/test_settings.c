@@ -192,6 +192,9 @@ static void test_wrong_flags_name_the_cause(void **state)
     expect_refusal(WORDS("--disk", "/a:10X"), "", "not a size");
     expect_refusal(WORDS("--disk", "/a", "--disk", "/a/:1G"), "", "given twice");
     expect_refusal(WORDS("--tls-listen", "443", "--tls-cert", "a"), "", "--tls-key is missing");
+    expect_refusal(WORDS("--peer", "a=http://a.test"), "", "openssl rand");
+    expect_refusal(WORDS("--peer", "a=http://a.test,a=http://b.test"), "", "given twice");
+    expect_refusal(WORDS("--etcd", "http://a.test"), "peers: {a: 'http://a.test'}", "only one");
 }
 
 static void test_wrong_origins_name_the_cause_and_no_secret(void **state)

@@ -9,7 +9,6 @@
 #pragma weak inspect_command
 #pragma weak rows_command
 #pragma weak load_command
-#pragma weak ring_command
 #pragma weak drain_command
 
 static const struct command *const commands[] = {

@@ -218,6 +218,26 @@ static bool read_document(struct file *file)
     return true;
 }
 
+static size_t line_at(const struct file *file, size_t offset)
+{
+    size_t line = 1;
+    for (size_t i = 0; i < min_u64(offset, file->content.length); i++)
+        line += file->content.data[i] == '\n';
+    return line;
+}
+
+/* Text copied from a page has these. They look right, and YAML takes them for part of a word. */
+static bool check_spaces(const struct file *file)
+{
+    const char *text = file->content.data;
+    for (const char *at = text; (at = strstr(at, "\u00a0")); at++)
+        if (at == text || strchr(":-\n", at[-1]))
+            return error_set(file->err, ERROR_INVALID,
+                             "%s, line %zu: a no-break space; type an ordinary one",
+                             file->input->file, line_at(file, (size_t)(at - text)));
+    return true;
+}
+
 static bool report_syntax(const struct file *file, const yaml_parser_t *parser)
 {
     if (parser->error == YAML_MEMORY_ERROR)
@@ -226,9 +246,7 @@ static bool report_syntax(const struct file *file, const yaml_parser_t *parser)
     const char *advice = "indent with spaces, not tabs, and quote a value that has ': ' or starts "
                          "with a symbol";
     if (parser->error == YAML_READER_ERROR) {
-        line = 1;
-        for (size_t i = 0; i < min_u64(parser->problem_offset, file->content.length); i++)
-            line += file->content.data[i] == '\n';
+        line = line_at(file, parser->problem_offset);
         advice = "save the file as UTF-8 text";
     }
     return error_set(file->err, ERROR_INVALID, "%s, line %zu: %s; %s", file->input->file, line,
@@ -283,7 +301,7 @@ bool input_read_file(struct input *input, struct error *err)
     struct buffer content = {0};
     bool ok = small_file_read(input->file, FILE_SIZE_MAX, &content, err);
     struct file file = {.input = input, .content = buffer_text(&content), .err = err};
-    ok = ok && run_pass(&file, check_outline) && run_pass(&file, load);
+    ok = ok && check_spaces(&file) && run_pass(&file, check_outline) && run_pass(&file, load);
     buffer_free(&content);
     return ok;
 }

@@ -17,6 +17,7 @@ struct loading {
     struct input input;
     char *const *environment;
     struct error *err;
+    size_t stronger_origins[SOURCE_FLAG + 1]; /* How many come from sources that beat this one. */
 };
 
 static const struct assignment *assignment_of(const struct list *link)
@@ -101,6 +102,7 @@ static bool add_origins(struct loading *loading, enum source source)
 {
     const struct origin_list *origins = &loading->settings->origin;
     size_t stronger = origins->count;
+    loading->stronger_origins[source] = stronger;
     LIST_EACH (link, &loading->input.assignments) {
         const struct assignment *assignment = assignment_of(link);
         const struct mention *mention = &assignment->mention;
@@ -122,10 +124,10 @@ static bool add_origins(struct loading *loading, enum source source)
 }
 
 /* Refuses a per-origin value that would be ignored, or would send a secret to the wrong host. */
-static bool check_addressee(const struct origin_list *origins, const struct assignment *assignment,
-                            struct error *err)
+static bool check_addressee(const struct loading *loading, const struct mention *mention)
 {
-    const struct mention *mention = &assignment->mention;
+    const struct origin_list *origins = &loading->settings->origin;
+    struct error *err = loading->err;
     struct suggestion suggestion = {.typed = mention->origin};
     size_t http_origins = 0;
     for (size_t i = 0; i < origins->count; i++) {
@@ -140,7 +142,8 @@ static bool check_addressee(const struct origin_list *origins, const struct assi
     size_t index = find_origin(origins, mention->origin);
     if (index == origins->count)
         return suggestion_fail(&suggestion, "origin", "give it a URL first", err);
-    return origins->items[index].kind == ORIGIN_HTTP ||
+    bool was_repointed = index < loading->stronger_origins[mention->source];
+    return origins->items[index].kind == ORIGIN_HTTP || was_repointed ||
            error_set(err, ERROR_INVALID, "this is for http(s) origins, and '%s' is a directory",
                      origins->items[index].name);
 }
@@ -152,10 +155,9 @@ static bool apply_origins(struct loading *loading)
         !add_origins(loading, SOURCE_FILE))
         return false;
     LIST_EACH (link, &loading->input.assignments) {
-        const struct assignment *assignment = assignment_of(link);
-        if (assignment->mention.spec->per_origin &&
-            !check_addressee(origins, assignment, loading->err))
-            return input_blame(&loading->input, &assignment->mention, loading->err);
+        const struct mention *mention = &assignment_of(link)->mention;
+        if (mention->spec->per_origin && !check_addressee(loading, mention))
+            return input_blame(&loading->input, mention, loading->err);
     }
     for (size_t i = 0; i < origins->count; i++)
         for (const struct setting_spec *spec = setting_specs; spec->name; spec++)

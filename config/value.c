@@ -29,7 +29,9 @@ bool is_word(struct text text, const char *others)
 static bool copy(struct text text, char **out, struct error *err)
 {
     *out = strndup(text.data ? text.data : "", text.length);
-    return *out || error_no_memory(err);
+    if (!*out)
+        error_no_memory(err);
+    return *out != NULL;
 }
 
 static bool means_none(struct text value)

@@ -198,7 +198,7 @@ static enum flow resolve_name(struct download *download, struct error *err)
     }
     enum flow flow = download->resolve ? resolve_poll(download->resolve, err) : FLOW_ERROR;
     if (flow != FLOW_END)
-        return flow;
+        return flow == FLOW_WAIT ? flow : FLOW_ERROR;
     download->object = resolve_object(download->resolve);
     return FLOW_DATA;
 }

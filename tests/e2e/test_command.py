@@ -10,6 +10,7 @@ import socket
 import subprocess
 
 import pytest
+
 from support import BINARY, MIB, content, fetch, in_parallel, nearshard, wait_until
 from support.node import ROOT, as_flags
 

@@ -28,7 +28,8 @@ static void test_if_match_compares_strongly(void **state)
     assert_int_equal(get(TAG, NULL, NULL, NULL), 0);
     assert_int_equal(get("*", NULL, NULL, NULL), 0);
     assert_int_equal(get("\"x\\\", ,\t" TAG " , \"y\"", NULL, NULL, NULL), 0);
-    const char *const others[] = {"W/" TAG, "\"a\",\"b\"", "\"A,B\"", "a,b", "\"*\"", "", "\"a,b"};
+    const char *const others[] = {("W/" TAG), "\"a\",\"b\"", "\"A,B\"", "a,b", "\"*\"",
+                                  "",         "\"a,b"};
     for (size_t i = 0; i < sizeof others / sizeof *others; i++)
         assert_int_equal(get(others[i], NULL, NULL, NULL), 412);
 }

@@ -119,6 +119,17 @@ static void test_origins_merge_by_name(void **state)
     settings_free(settings);
 }
 
+static void test_a_flag_may_replace_an_http_origin_by_a_directory(void **state)
+{
+    (void)state;
+    struct settings *settings =
+        load(WORDS("--origin", "m=/tmp"), NONE,
+             "origins: {m: {url: 'http://a.test', header: 'X-A: ${UNSET}'}}");
+    assert_int_equal(settings->origin.items[0].kind, ORIGIN_DIRECTORY);
+    assert_int_equal(settings->origin.items[0].header.count, 0);
+    settings_free(settings);
+}
+
 static void test_every_way_to_write_an_origin_is_the_same(void **state)
 {
     (void)state;
@@ -238,6 +249,8 @@ static void test_wrong_files_name_the_line(void **state)
     expect_refusal(NONE, "disk: \"/a\\0b\"\n", "NUL");
     expect_refusal(NONE, "disk: {path: /a, sise: 1G}\n", "'path' and 'size'");
     expect_refusal(NONE, "ram: 1G\n---\nttl: 1s\n", "line 3: a second document");
+    expect_refusal(NONE, "ttl: 1s\nram:\u00a01G\nworkers: 1\n", "line 2: a no-break space");
+    expect_refusal(NONE, "```yaml\nram: 1G\n```\n", "line 1: ");
     expect_refusal(NONE, "ram=1G\n", "'key: value'");
     expect_refusal(NONE, "ram: [[[[[[[[[[[[[[[[[[[[", "nested too deeply");
 }
@@ -273,6 +286,7 @@ int main(void)
         cmocka_unit_test(test_a_flag_beats_a_variable_which_beats_the_file),
         cmocka_unit_test(test_other_programs_variables_are_ignored),
         cmocka_unit_test(test_origins_merge_by_name),
+        cmocka_unit_test(test_a_flag_may_replace_an_http_origin_by_a_directory),
         cmocka_unit_test(test_every_way_to_write_an_origin_is_the_same),
         cmocka_unit_test(test_disks),
         cmocka_unit_test(test_header_secrets_come_from_variables_and_files),

@@ -385,8 +385,11 @@ static bool has_left(const struct connection *connection)
 static bool has_lingered(struct connection *connection)
 {
     struct worker *worker = connection->worker;
+    /* An idle client may have vanished, and then it never acknowledges our close. */
     if (bytes_in_flight(connection) > 0)
-        return false;
+        return connection->linger_ms == 0 &&
+               worker_has_passed(worker, max_u64(connection->wrote_ms, connection->phase_began_ms),
+                                 LINGER_MS);
     uint64_t last_sign_ms = max_u64(connection->read_ms, connection->wrote_ms);
     return worker_has_passed(worker, last_sign_ms, connection->linger_ms) ||
            worker_has_passed(worker, connection->wrote_ms, worker->site->settings->read_timeout);

@@ -77,7 +77,8 @@ void connection_cut_off(struct connection *connection);
 /* Has the protocol's advance() called soon. */
 void connection_schedule(struct connection *connection);
 bool connection_has_room(const struct connection *connection);
-/* Closes once the output has arrived and the client has been silent for linger_ms. */
+/* Closes once the output has arrived and the client has been silent for linger_ms, which is 0
+ * for an idle one. */
 void connection_finish(struct connection *connection, uint64_t linger_ms);
 /* Resets the connection soon, so that the client cannot take the end for a proper one. */
 void connection_break(struct connection *connection);

@@ -123,7 +123,7 @@ void request_on_close(struct request *request, void (*cleanup)(void *state), voi
     exchange_of(request)->cleanup_state = state;
 }
 
-static bool refuse_for_memory(struct exchange *exchange)
+bool exchange_refuse_for_memory(struct exchange *exchange)
 {
     return exchange_refuse(exchange, 503, "No memory is left for this request; try again shortly");
 }
@@ -135,10 +135,10 @@ static bool charge(struct exchange *exchange, size_t size)
     struct site *site = connection->worker->site;
     size_t most = max_u64(LEAST_REQUEST_MEMORY, 4 * site->settings->max_body_size);
     if (connection->request_bytes + size > most / 2)
-        return refuse_for_memory(exchange);
+        return exchange_refuse_for_memory(exchange);
     if (atomic_fetch_add(&site->request_bytes, size) + size > most) {
         site->request_bytes -= size;
-        return refuse_for_memory(exchange);
+        return exchange_refuse_for_memory(exchange);
     }
     connection->request_bytes += size;
     exchange->charged += size;
@@ -197,7 +197,7 @@ char *exchange_keep_head(struct exchange *exchange, struct text part)
         return NULL;
     char *copy = exchange_alloc(exchange, part.length);
     if (!copy) {
-        refuse_for_memory(exchange);
+        exchange_refuse_for_memory(exchange);
         return NULL;
     }
     return memcpy(copy, part.data, part.length);
@@ -208,7 +208,8 @@ bool exchange_add_header(struct exchange *exchange, struct text name, struct tex
     if (exchange->fields.count == MOST_REQUEST_FIELDS)
         return exchange_refuse(exchange, 431, "The request has more than %d headers",
                                MOST_REQUEST_FIELDS);
-    return fields_add(exchange, &exchange->fields, name, value) || refuse_for_memory(exchange);
+    return fields_add(exchange, &exchange->fields, name, value) ||
+           exchange_refuse_for_memory(exchange);
 }
 
 /* Gives the first field of a name the values of all. The others lose their name. */
@@ -221,7 +222,7 @@ static bool join_repeats(struct exchange *exchange, struct field *first)
         return true;
     char *joined = exchange_alloc(exchange, length);
     if (!joined)
-        return refuse_for_memory(exchange);
+        return exchange_refuse_for_memory(exchange);
     char *end = mempcpy(joined, first->value.data, first->value.length);
     for (struct field *field = first; (field = find_from(field->next, first->name));) {
         end = mempcpy(mempcpy(end, ", ", 2), field->value.data, field->value.length);
@@ -249,12 +250,13 @@ static bool split_target(struct exchange *exchange)
     return true;
 }
 
-static enum method method_of(struct text name)
+void exchange_set_method(struct exchange *exchange, struct text name)
 {
-    return text_equals(name, TEXT("GET"))    ? METHOD_GET
-           : text_equals(name, TEXT("HEAD")) ? METHOD_HEAD
-           : text_equals(name, TEXT("POST")) ? METHOD_POST
-                                             : METHOD_OTHER;
+    exchange->request.method_name = name;
+    exchange->request.method = text_equals(name, TEXT("GET"))    ? METHOD_GET
+                               : text_equals(name, TEXT("HEAD")) ? METHOD_HEAD
+                               : text_equals(name, TEXT("POST")) ? METHOD_POST
+                                                                 : METHOD_OTHER;
 }
 
 static bool refuse_large_body(struct exchange *exchange)
@@ -280,7 +282,6 @@ static bool check_body_headers(struct exchange *exchange)
 
 bool exchange_end_head(struct exchange *exchange)
 {
-    exchange->request.method = method_of(exchange->request.method_name);
     if (exchange->refused)
         return false;
     if (exchange->connection->missed_tls)
@@ -310,13 +311,13 @@ static bool grow_body(struct exchange *exchange, size_t needed)
     if (capacity <= SMALL_PART) {
         exchange->body = exchange_alloc(exchange, capacity);
         exchange->body_capacity = capacity;
-        return exchange->body || refuse_for_memory(exchange);
+        return exchange->body || exchange_refuse_for_memory(exchange);
     }
     if (!charge(exchange, capacity - exchange->body_capacity))
         return false;
     char *body = realloc(exchange->body_is_own ? exchange->body : NULL, capacity);
     if (!body)
-        return refuse_for_memory(exchange);
+        return exchange_refuse_for_memory(exchange);
     if (!exchange->body_is_own && exchange->body)
         memcpy(body, exchange->body, exchange->request.body.length);
     exchange->body = body;

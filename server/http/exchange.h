@@ -89,7 +89,9 @@ struct text fields_find(const struct fields *fields, struct text name);
 char *exchange_keep_head(struct exchange *exchange, struct text part);
 /* The name is lower-case. Both texts live as long as the exchange. */
 bool exchange_add_header(struct exchange *exchange, struct text name, struct text value);
-/* Once method_name, target and the headers are set. */
+/* Borrows the name. */
+void exchange_set_method(struct exchange *exchange, struct text name);
+/* Once the method, target and headers are set. */
 bool exchange_end_head(struct exchange *exchange);
 bool exchange_expects_continue(const struct exchange *exchange);
 bool exchange_add_body(struct exchange *exchange, struct text part);
@@ -101,6 +103,7 @@ void exchange_dispatch(struct exchange *exchange);
 bool exchange_refuse(struct exchange *exchange, int status, const char *format, ...)
     PRINTF_LIKE(3, 4);
 bool exchange_refuse_slow(struct exchange *exchange);
+bool exchange_refuse_for_memory(struct exchange *exchange);
 
 /* Sending the reply. */
 

@@ -102,7 +102,7 @@ static bool take_absolute_target(struct exchange *exchange, struct text *host)
         return true;
     char *path = exchange_alloc(exchange, rest.length + 1);
     if (!path)
-        return exchange_refuse(exchange, 503, "No memory is left; try again shortly");
+        return exchange_refuse_for_memory(exchange);
     path[0] = '/';
     memcpy(path + 1, rest.data, rest.length);
     exchange->target = (struct text){path, rest.length + 1};

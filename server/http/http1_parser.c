@@ -33,7 +33,7 @@ bool http1_could_start_request(struct text start)
 static int on_url(http_parser *parser, const char *at, size_t length)
 {
     struct parse *parse = parser->data;
-    parse->exchange->request.method_name = text_of(http_method_str(parser->method));
+    exchange_set_method(parse->exchange, text_of(http_method_str(parser->method)));
     parse->exchange->target = (struct text){at, length};
     return 0;
 }

@@ -14,7 +14,7 @@ struct http1_head {
 void http1_parser_init(void);
 /* False if no request starts like this. Looks at a few bytes only. */
 bool http1_could_start_request(struct text start);
-/* Sets the exchange's method_name, target and headers, which point into `bytes`. Those must live
+/* Sets the exchange's method, target and headers, which point into `bytes`. Those must live
  * as long as it does, and are changed. On failure it has refused the request. */
 bool http1_parse_head(struct exchange *exchange, char *bytes, size_t length,
                       struct http1_head *head);

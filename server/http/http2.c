@@ -91,7 +91,7 @@ static void add_header(struct exchange *exchange, struct text name, struct text 
     if (text_equals(name, TEXT(":scheme")) || !keep(exchange, &value))
         return;
     if (text_equals(name, TEXT(":method")))
-        exchange->request.method_name = value;
+        exchange_set_method(exchange, value);
     else if (text_equals(name, TEXT(":path")))
         exchange->target = value;
     else if (text_equals(name, TEXT(":authority")))

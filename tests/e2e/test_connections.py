@@ -11,8 +11,17 @@ from pathlib import Path
 import pytest
 from h2.errors import ErrorCodes
 
-from support import BLOCK, KIB, MIB, SANITIZED, content, nearshard, unavailable, wait_until
-from support import write_file
+from support import (
+    BLOCK,
+    KIB,
+    MIB,
+    SANITIZED,
+    content,
+    nearshard,
+    unavailable,
+    wait_until,
+    write_file,
+)
 from support.wire import Http1, Http2, connect, request
 
 BULK = 4 * BLOCK

@@ -78,7 +78,10 @@ def test_slow_readers_on_one_worker_each_get_their_own_bytes(start_node, tmp_pat
 
 
 def test_a_request_may_come_a_byte_at_a_time(local):
-    chunks = b"8;note=x\r\n%b\r\n10\r\n%b\r\n0\r\nTrailer: y\r\n\r\n" % (ids_of(b"a"), ids_of(b"bc"))
+    chunks = b"8;note=x\r\n%b\r\n10\r\n%b\r\n0\r\nTrailer: y\r\n\r\n" % (
+        ids_of(b"a"),
+        ids_of(b"bc"),
+    )
     with Http1(local.url) as client:
         for byte in b"\r\n" + post(CHUNKED, body=chunks):
             client.send(bytes([byte]))

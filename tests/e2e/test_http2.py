@@ -104,6 +104,7 @@ def test_refusals_leave_the_connection_usable(start_node, files):
     with Http2(node.url) as client:
         assert client.get("/m/1", {"large": "x" * 40_000}).status == 431
         assert client.get("/m/1", {f"{n:x}": "" for n in range(300)}).status == 431
+        assert client.get("/m/1", {"large": "x" * 3000}, "HEAD").body == b""
         assert client.get("*", method="OPTIONS").status == 400
         announced = client.start(ROWS, {"content-length": "65537"}, "POST", end=False)
         assert client.finish(announced).status == 413

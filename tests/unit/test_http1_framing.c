@@ -45,10 +45,10 @@ static void ambiguous_chunks_are_errors(void **state)
     (void)state;
     char endless[LONGEST_CHUNK_LINE + 1] = {0};
     memset(endless, '0', LONGEST_CHUNK_LINE);
-    const char *const wires[] = {"\r\n",       "1\na\r\n",       "1\r\na\n",
+    const char *const wires[] = {"\r\n",        "1\na\r\n",       "1\r\na\n",
                                  "1\r\nab\r\n", " 1\r\n",         "1 \r\n",
-                                 "0x1\r\n",    "-1\r\n",         "1;a\rb\r\n",
-                                 "1;a\nb\r\n", "0\r\nGET /\r\n", "10000000000000000\r\n",
+                                 "0x1\r\n",     "-1\r\n",         "1;a\rb\r\n",
+                                 "1;a\nb\r\n",  "0\r\nGET /\r\n", "10000000000000000\r\n",
                                  endless};
     for (size_t i = 0; i < COUNT_OF(wires); i++) {
         struct buffer body = {0};
@@ -66,7 +66,8 @@ static void a_head_ends_at_its_first_empty_line(void **state)
         size_t scanned = 0;
         struct text head = text_of(heads[i]);
         for (size_t length = 0; length < head.length; length++)
-            assert_int_equal(http1_scan_head((struct text){head.data, length}, &scanned), FLOW_WAIT);
+            assert_int_equal(http1_scan_head((struct text){head.data, length}, &scanned),
+                             FLOW_WAIT);
         assert_int_equal(http1_scan_head(head, &scanned), FLOW_END);
         assert_int_equal(scanned, head.length);
     }

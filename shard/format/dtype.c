@@ -3,30 +3,30 @@
 #include "base/macros.h"
 
 /* clang-format off */
-#define PLAIN(name, bytes, ggml_id, npy) {name, 1, bytes, false, ggml_id, npy}
-#define PACKED(name, elements, bytes) {name, elements, bytes, false, -1, NULL}
-#define QUANTISED(name, elements, bytes, ggml_id) {name, elements, bytes, true, ggml_id, NULL}
+#define PLAIN(name, kind, bytes, ggml_id, npy) {name, 1, bytes, false, ggml_id, npy, DTYPE_##kind}
+#define PACKED(name, elements, bytes) {name, elements, bytes, false, -1, NULL, DTYPE_OPAQUE}
+#define QUANTISED(name, elements, bytes, id) {name, elements, bytes, true, id, NULL, DTYPE_OPAQUE}
 
 static const struct dtype dtypes[] = {
-    PLAIN("F32", 4, 0, "f4"),
-    PLAIN("F16", 2, 1, "f2"),
-    PLAIN("BF16", 2, 30, NULL),
-    PLAIN("F64", 8, 28, "f8"),
-    PLAIN("I8", 1, 24, "i1"),
-    PLAIN("I16", 2, 25, "i2"),
-    PLAIN("I32", 4, 26, "i4"),
-    PLAIN("I64", 8, 27, "i8"),
-    PLAIN("U8", 1, -1, "u1"),
-    PLAIN("U16", 2, -1, "u2"),
-    PLAIN("U32", 4, -1, "u4"),
-    PLAIN("U64", 8, -1, "u8"),
-    PLAIN("BOOL", 1, -1, "b1"),
-    PLAIN("C64", 8, -1, "c8"),
-    PLAIN("F8_E4M3", 1, -1, NULL),
-    PLAIN("F8_E5M2", 1, -1, NULL),
-    PLAIN("F8_E8M0", 1, -1, NULL),
-    PLAIN("F8_E4M3FNUZ", 1, -1, NULL),
-    PLAIN("F8_E5M2FNUZ", 1, -1, NULL),
+    PLAIN("F32", FLOAT, 4, 0, "f4"),
+    PLAIN("F16", FLOAT, 2, 1, "f2"),
+    PLAIN("BF16", BFLOAT, 2, 30, NULL),
+    PLAIN("F64", FLOAT, 8, 28, "f8"),
+    PLAIN("I8", SIGNED, 1, 24, "i1"),
+    PLAIN("I16", SIGNED, 2, 25, "i2"),
+    PLAIN("I32", SIGNED, 4, 26, "i4"),
+    PLAIN("I64", SIGNED, 8, 27, "i8"),
+    PLAIN("U8", UNSIGNED, 1, -1, "u1"),
+    PLAIN("U16", UNSIGNED, 2, -1, "u2"),
+    PLAIN("U32", UNSIGNED, 4, -1, "u4"),
+    PLAIN("U64", UNSIGNED, 8, -1, "u8"),
+    PLAIN("BOOL", BOOL, 1, -1, "b1"),
+    PLAIN("C64", OPAQUE, 8, -1, "c8"),
+    PLAIN("F8_E4M3", OPAQUE, 1, -1, NULL),
+    PLAIN("F8_E5M2", OPAQUE, 1, -1, NULL),
+    PLAIN("F8_E8M0", OPAQUE, 1, -1, NULL),
+    PLAIN("F8_E4M3FNUZ", OPAQUE, 1, -1, NULL),
+    PLAIN("F8_E5M2FNUZ", OPAQUE, 1, -1, NULL),
     PACKED("F4", 2, 1),
     PACKED("F6_E2M3", 4, 3),
     PACKED("F6_E3M2", 4, 3),

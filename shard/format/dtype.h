@@ -4,6 +4,16 @@
 
 #include "base/text.h"
 
+/* How an element stands for a number. */
+enum dtype_kind {
+    DTYPE_OPAQUE, /* In a way that nothing here decodes. */
+    DTYPE_BOOL,
+    DTYPE_SIGNED,
+    DTYPE_UNSIGNED,
+    DTYPE_FLOAT,
+    DTYPE_BFLOAT,
+};
+
 /* Static, so equal types are equal pointers. Always little-endian. */
 struct dtype {
     const char *name;
@@ -13,6 +23,7 @@ struct dtype {
     bool quantised;  /* A ggml block type, for which safetensors has no name. */
     int ggml_id;     /* -1 where GGUF has none. */
     const char *npy; /* NumPy's code without the byte order, such as "f4"; or NULL. */
+    enum dtype_kind kind;
 };
 
 /* Each returns NULL for an unknown type. */

@@ -1,4 +1,5 @@
 /* GGUF: counts, typed key-value pairs, tensor descriptions, then aligned data. */
+#include "shard/format/encode.h"
 #include "shard/format/json.h"
 #include "shard/format/parser.h"
 
@@ -13,23 +14,19 @@
 #define SHOWN_METADATA_MAX (16 * MIB)
 
 enum value_type {
-    VALUE_U8,
-    VALUE_I8,
-    VALUE_U16,
-    VALUE_I16,
-    VALUE_U32,
-    VALUE_I32,
-    VALUE_F32,
-    VALUE_BOOL,
-    VALUE_STRING,
-    VALUE_ARRAY,
-    VALUE_U64,
-    VALUE_I64,
-    VALUE_F64,
+    VALUE_STRING = 8,
+    VALUE_ARRAY = 9,
+    VALUE_LAST = 12,
 };
 
-/* 0 where the size varies. */
-static const uint8_t value_sizes[] = {1, 1, 2, 2, 4, 4, 4, 1, 0, 0, 8, 8, 8};
+/* The other value types, by number. */
+static const struct {
+    const char *dtype;
+    size_t size;
+} scalars[VALUE_LAST + 1] = {
+    {"U8", 1},  {"I8", 1},   {"U16", 2},        {"I16", 2}, {"U32", 4}, {"I32", 4},
+    {"F32", 4}, {"BOOL", 1}, [10] = {"U64", 8}, {"I64", 8}, {"F64", 8},
+};
 
 struct gguf_parser {
     struct parser *parser;
@@ -63,32 +60,20 @@ static bool read_type(struct gguf_parser *gguf, enum value_type *type)
     uint64_t number;
     if (!read_number(gguf, 4, &number))
         return false;
-    *type = (enum value_type)min_u64(number, VALUE_F64);
-    return number <= VALUE_F64 ||
+    *type = (enum value_type)min_u64(number, VALUE_LAST);
+    return number <= VALUE_LAST ||
            error_set(gguf->err, ERROR_DAMAGED, "unknown value type %" PRIu64, number);
 }
 
-static void show_scalar(struct buffer *out, enum value_type type, uint64_t bits)
+static bool read_scalar(struct gguf_parser *gguf, enum value_type type, bool show)
 {
-    union {
-        uint32_t bits;
-        float value;
-    } single = {(uint32_t)bits};
-    union {
-        uint64_t bits;
-        double value;
-    } wide = {bits};
-    bool is_signed =
-        type == VALUE_I8 || type == VALUE_I16 || type == VALUE_I32 || type == VALUE_I64;
-    uint64_t sign = (uint64_t)1 << (8 * value_sizes[type] - 1);
-    if (type == VALUE_F32 || type == VALUE_F64)
-        json_write_real(out, type == VALUE_F32 ? single.value : wide.value, type == VALUE_F32);
-    else if (type == VALUE_BOOL)
-        buffer_append_text(out, text_of(bits ? "true" : "false"));
-    else if (is_signed)
-        buffer_printf(out, "%" PRId64, (int64_t)((bits ^ sign) - sign));
-    else
-        json_write_u64(out, bits);
+    if (!parser_require(gguf->parser, gguf->at, scalars[type].size))
+        return false;
+    if (show)
+        encode_element(&gguf->metadata, dtype_by_name(text_of(scalars[type].dtype)),
+                       (const uint8_t *)gguf->parser->start.data + gguf->at);
+    gguf->at += scalars[type].size;
+    return true;
 }
 
 static bool read_value(struct gguf_parser *gguf, enum value_type type, unsigned depth, bool show);
@@ -124,20 +109,14 @@ static bool read_array(struct gguf_parser *gguf, unsigned depth, bool show)
 /* NOLINTNEXTLINE(misc-no-recursion): bounded by depth. */
 static bool read_value(struct gguf_parser *gguf, enum value_type type, unsigned depth, bool show)
 {
-    uint64_t bits;
     struct text string;
     if (gguf->metadata.length > SHOWN_METADATA_MAX)
         return error_set(gguf->err, ERROR_DAMAGED, "the metadata is over the limit of %d MiB",
                          (int)(SHOWN_METADATA_MAX / MIB));
     if (type == VALUE_ARRAY)
         return read_array(gguf, depth, show);
-    if (type != VALUE_STRING) {
-        if (!read_number(gguf, value_sizes[type], &bits))
-            return false;
-        if (show)
-            show_scalar(&gguf->metadata, type, bits);
-        return true;
-    }
+    if (type != VALUE_STRING)
+        return read_scalar(gguf, type, show);
     if (!read_string(gguf, &string))
         return false;
     if (show && string.length <= SHOWN_STRING_MAX)

@@ -1,0 +1,168 @@
+#include "server/tables/model.h"
+
+#include <stdlib.h>
+
+#define NAMES_SUGGESTED 3
+
+static enum flow poll_head(struct model *model, struct error *err)
+{
+    if (!model->head)
+        model->head = header_open(model->node, model->origin, model->path, &model->options, err);
+    enum flow flow = model->head ? header_poll(model->head, err) : FLOW_ERROR;
+    if (flow != FLOW_END || model->shards || header_file(model->head)->shard_count == 0)
+        return flow;
+    model->shards = calloc(header_file(model->head)->shard_count, sizeof(struct header *));
+    if (!model->shards) {
+        error_no_memory(err);
+        return FLOW_ERROR;
+    }
+    model->shard_count = header_file(model->head)->shard_count;
+    /* Opening it a second time could find another version. */
+    if (header_file(model->head)->format == FORMAT_GGUF)
+        model->shards[0] = model->head;
+    return FLOW_END;
+}
+
+static bool open_shard(struct model *model, size_t shard, struct error *err)
+{
+    struct buffer path = {0};
+    tensor_file_shard_path(header_file(model->head), model->path, shard, &path);
+    if (path.failed)
+        error_no_memory(err);
+    else
+        model->shards[shard] =
+            header_open(model->node, model->origin, buffer_text(&path), &model->options, err);
+    buffer_free(&path);
+    return model->shards[shard] != NULL;
+}
+
+static enum flow poll_shard(struct model *model, size_t shard, struct error *err)
+{
+    bool is_open = model->shards[shard] || open_shard(model, shard, err);
+    enum flow flow = is_open ? header_poll(model->shards[shard], err) : FLOW_ERROR;
+    if (flow == FLOW_ERROR && err->kind != ERROR_DAMAGED) /* That names the file already. */
+        error_wrap(err, "shard %s", header_file(model->head)->shards[shard].data);
+    return flow;
+}
+
+/* While it waits, it moves the following shards along. Their failures show when their turn comes.
+ */
+static enum flow poll_next_shard(struct model *model, struct error *err)
+{
+    enum flow flow = poll_shard(model, model->scanned, err);
+    size_t end = min_u64(model->scanned + MODEL_SHARDS_AT_ONCE, model->shard_count);
+    struct error later;
+    for (size_t shard = model->scanned + 1; flow == FLOW_WAIT && shard < end; shard++)
+        poll_shard(model, shard, &later);
+    return flow;
+}
+
+enum flow model_open_all(struct model *model, struct error *err)
+{
+    enum flow flow = poll_head(model, err);
+    while (flow == FLOW_END && model->scanned < model->shard_count) {
+        flow = poll_next_shard(model, err);
+        model->scanned += flow == FLOW_END;
+    }
+    return flow;
+}
+
+static enum flow no_such_tensor(const struct model *model, struct text name, struct error *err)
+{
+    error_set(err, ERROR_NOT_FOUND, "there is no tensor '%.*s' in %.*s; /v1/tensors lists them",
+              (int)min_u64(name.length, 200), name.data, TEXT_ARGS(model->path));
+    return FLOW_ERROR;
+}
+
+static const struct tensor *only_candidate(const struct tensor_file *file)
+{
+    if (file->format == FORMAT_GGUF && file->shard_count > 0)
+        return NULL;
+    if (file->count == 1)
+        return file->tensors;
+    const struct tensor *candidate = NULL;
+    for (size_t i = 0; i < file->count; i++) {
+        if (file->tensors[i].rank < 2)
+            continue;
+        if (candidate)
+            return NULL;
+        candidate = &file->tensors[i];
+    }
+    return candidate;
+}
+
+static enum flow ask_for_name(const struct tensor_file *file, struct error *err)
+{
+    struct buffer names = {0};
+    for (size_t i = 0; i < min_u64(file->count, NAMES_SUGGESTED); i++)
+        buffer_printf(&names, "%s'%.100s'", i == 0 ? ", such as " : " or ",
+                      file->tensors[i].name.data);
+    if (file->count == 0 && file->shard_count == 0)
+        error_set(err, ERROR_NOT_FOUND, "the file holds no tensors");
+    else
+        error_set(err, ERROR_INVALID, "there are several tensors; choose one with tensor=NAME%.*s",
+                  TEXT_ARGS(buffer_text(&names)));
+    buffer_free(&names);
+    return FLOW_ERROR;
+}
+
+/* Only each part's own header says what it holds. */
+static enum flow search_parts(struct model *model, struct text name, struct located_tensor *out,
+                              struct error *err)
+{
+    for (; model->scanned < model->shard_count; model->scanned++) {
+        enum flow flow = poll_next_shard(model, err);
+        if (flow != FLOW_END)
+            return flow;
+        out->holder = model->shards[model->scanned];
+        const struct tensor_file *part = header_file(out->holder);
+        if (!tensor_file_check_part(header_file(model->head), model->scanned, part, err))
+            return FLOW_ERROR;
+        out->tensor = tensor_file_find(part, name);
+        if (out->tensor)
+            return FLOW_END;
+    }
+    return no_such_tensor(model, name, err);
+}
+
+static enum flow follow_index(struct model *model, const struct tensor *entry,
+                              struct located_tensor *out, struct error *err)
+{
+    enum flow flow = poll_shard(model, entry->shard, err);
+    if (flow != FLOW_END)
+        return flow;
+    out->holder = model->shards[entry->shard];
+    out->tensor =
+        tensor_file_follow(header_file(model->head), entry, header_file(out->holder), err);
+    return out->tensor ? FLOW_END : FLOW_ERROR;
+}
+
+enum flow model_find(struct model *model, struct text name, struct located_tensor *out,
+                     struct error *err)
+{
+    enum flow flow = poll_head(model, err);
+    if (flow != FLOW_END)
+        return flow;
+    const struct tensor_file *head = header_file(model->head);
+    if (name.data && head->format == FORMAT_GGUF && head->shard_count > 0)
+        return search_parts(model, name, out, err);
+    const struct tensor *tensor = name.data ? tensor_file_find(head, name) : only_candidate(head);
+    if (!tensor)
+        return name.data ? no_such_tensor(model, name, err) : ask_for_name(head, err);
+    if (head->format == FORMAT_INDEX)
+        return follow_index(model, tensor, out, err);
+    *out = (struct located_tensor){model->head, tensor};
+    return FLOW_END;
+}
+
+void model_close(struct model *model)
+{
+    for (size_t i = 0; i < model->shard_count; i++)
+        if (model->shards[i] != model->head)
+            header_close(model->shards[i]);
+    free(model->shards);
+    header_close(model->head);
+    model->head = NULL;
+    model->shards = NULL;
+    model->shard_count = model->scanned = 0;
+}

@@ -8,7 +8,7 @@
 #include "base/pool.h"
 #include "cache/cache.h"
 #include "cache/gather.h"
-#include "cache/reader.h"
+#include "server/routes/route.h"
 
 /* A version's attachment. */
 struct parsed {
@@ -205,28 +205,13 @@ static enum flow await_parse(struct header *header, struct error *err)
     }
 }
 
-static enum flow await_size(struct header *header, struct error *err)
-{
-    struct version *version = header_version(header);
-    if (!header->measurer && version_size(version) != SIZE_UNKNOWN)
-        return FLOW_END;
-    if (!header->measurer)
-        header->measurer = reader_open(version, 0, SIZE_UNKNOWN, &header->options, err);
-    if (!header->measurer)
-        return FLOW_ERROR;
-    struct span span;
-    enum flow flow;
-    while ((flow = reader_next(header->measurer, BLOCK_SIZE, &span, err)) == FLOW_DATA)
-        ref_release(span.owner);
-    return flow;
-}
-
 static enum flow advance(struct header *header, struct error *err)
 {
     if (!header->parsed) {
         enum flow flow = resolve_poll(header->resolve, err);
         if (flow == FLOW_END)
-            flow = await_size(header, err);
+            flow =
+                route_await_size(header_version(header), &header->measurer, &header->options, err);
         if (flow != FLOW_END)
             return flow;
         header->parsed = parsed_of(header_version(header), err);

@@ -1,0 +1,9 @@
+#ifndef SERVER_ROUTES_ROWS_H
+#define SERVER_ROUTES_ROWS_H
+
+#include "server/routes/route.h"
+
+/* GET, HEAD and POST /v1/rows/{origin}/{path}: rows of a tensor, by position. */
+route_handler rows_route;
+
+#endif

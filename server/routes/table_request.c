@@ -1,0 +1,135 @@
+#include "server/routes/table_request.h"
+
+#define TRIES 3
+
+bool table_request_open(struct table_request *table, struct node *node, struct request *request,
+                        struct text rest, void (*wake)(void *), void *state, struct error *err)
+{
+    table->request = request;
+    table->model.node = node;
+    table->model.options = route_resolve_options(request, wake, state);
+    return route_target(node, request, rest, &table->model.origin, &table->model.path, err);
+}
+
+static bool take_option(const struct table_options *options, struct text name, struct text value,
+                        struct text *values, struct error *err)
+{
+    size_t i = 0;
+    while (i < options->count && !text_equals(name, text_of(options->names[i])))
+        i++;
+    if (i >= options->supported)
+        return error_set(
+            err, ERROR_INVALID, "option '%.*s' is %s; %s", (int)min_u64(name.length, 60), name.data,
+            i < options->count ? "not supported by this version" : "unknown", options->advice);
+    if (values[i].data)
+        return error_set(err, ERROR_INVALID, "option '%.*s' is given twice", TEXT_ARGS(name));
+    values[i] = value.data ? value : TEXT("");
+    return true;
+}
+
+bool table_request_options(struct request *request, const struct table_options *options,
+                           struct text *values, struct error *err)
+{
+    struct text rest = request->query, name, value;
+    enum flow flow;
+    while ((flow = route_next_parameter(request, &rest, &name, &value, err)) == FLOW_DATA)
+        if (!take_option(options, name, value, values, err))
+            return false;
+    return flow == FLOW_END;
+}
+
+struct read_options table_request_read_options(const struct table_request *table,
+                                               enum priority priority)
+{
+    const struct resolve_options *options = &table->model.options;
+    return (struct read_options){
+        .wake = options->wake, .priority = priority, .reach = options->reach};
+}
+
+static const struct text *headers_of(const struct header *file)
+{
+    return resolve_object(header_resolve(file))->headers;
+}
+
+/* The ETag leaves out which rows or which slice, so that one reply's can pin the next request to
+ * the same version. */
+static void make_etag(struct table_request *table, const struct key *key, struct text format)
+{
+    char *at = table->etag_bytes;
+    *at++ = '"';
+    hex_encode(key->bytes, sizeof key->bytes, at);
+    at += 2 * sizeof key->bytes;
+    *at++ = '-';
+    at = mempcpy(at, format.data, format.length);
+    *at++ = '"';
+    table->etag = (struct text){table->etag_bytes, (size_t)(at - table->etag_bytes)};
+}
+
+int table_request_precondition(struct table_request *table, const struct key *key,
+                               struct text format, const struct header *holder)
+{
+    make_etag(table, key, format);
+    struct text wanted = request_header(table->request, TEXT("nearshard-if-file-match"));
+    if (holder && wanted.data && !text_equals(wanted, headers_of(holder)[OBJECT_ETAG]))
+        return 412;
+    return route_precondition(table->request, table->etag, (struct text){0});
+}
+
+void table_reply_unmet(struct table_request *table, int status, const struct header *source)
+{
+    if (status == 304) {
+        table_reply_validators(table, source, TIER_RAM);
+        reply_send(table->request, status, TEXT(""));
+        return;
+    }
+    struct error detail;
+    error_set(&detail, ERROR_CHANGED,
+              "the precondition does not hold for the current version, whose ETag is %.*s; ask "
+              "without it to read that version",
+              TEXT_ARGS(table->etag));
+    reply_problem_status(table->request, status, detail.message);
+}
+
+void table_reply_validators(struct table_request *table, const struct header *source,
+                            enum tier tier)
+{
+    static const enum object_header passed[] = {OBJECT_CACHE_CONTROL, OBJECT_EXPIRES, OBJECT_VARY};
+    const struct text *headers = headers_of(source);
+    reply_header(table->request, TEXT("etag"), table->etag);
+    for (size_t i = 0; i < COUNT_OF(passed); i++)
+        if (headers[passed[i]].data)
+            reply_header(table->request, object_header_names[passed[i]], headers[passed[i]]);
+    reply_cache_status(table->request, header_resolve(source),
+                       (enum tier)max_u64(tier, header_tier(source)));
+}
+
+void table_reply_layout(struct table_request *table, const struct header *holder,
+                        const struct dtype *dtype, const uint64_t *shape, size_t rank)
+{
+    char list[TENSOR_RANK_MAX * 21], digits[20], *at = list;
+    for (size_t i = 0; i < rank; i++) {
+        struct text length = text_from_u64(shape[i], digits);
+        if (i > 0)
+            *at++ = ',';
+        at = mempcpy(at, length.data, length.length);
+    }
+    struct request *request = table->request;
+    reply_header(request, TEXT("nearshard-dtype"), text_of(dtype->name));
+    reply_header(request, TEXT("nearshard-shape"), (struct text){list, (size_t)(at - list)});
+    reply_header(request, TEXT("nearshard-file-etag"), headers_of(holder)[OBJECT_ETAG]);
+}
+
+bool table_request_recover(struct table_request *table, struct error *err)
+{
+    model_close(&table->model);
+    if (err->kind == ERROR_CHANGED) {
+        if (++table->changes < TRIES)
+            return true;
+        error_set(err, ERROR_UPSTREAM,
+                  "the file changed at the origin during each of %d tries; ask again once it has "
+                  "settled",
+                  TRIES);
+    }
+    reply_problem(table->request, err);
+    return false;
+}

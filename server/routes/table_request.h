@@ -1,0 +1,55 @@
+/* What the rows and tensors routes have in common. For the request's loop. */
+#ifndef SERVER_ROUTES_TABLE_REQUEST_H
+#define SERVER_ROUTES_TABLE_REQUEST_H
+
+#include "server/routes/route.h"
+#include "server/tables/model.h"
+
+/* Lives inside a route's state, zeroed. It ends with model_close(). */
+struct table_request {
+    struct request *request;
+    struct model model;
+    unsigned changes;
+    struct text etag; /* From table_request_precondition(). */
+    char etag_bytes[2 * sizeof(struct key) + 20];
+};
+
+/* A route's query parameters. Those from `supported` on are known, but refused. */
+struct table_options {
+    const char *const *names;
+    size_t supported, count;
+    const char *advice; /* Lists the supported ones. */
+};
+
+/* `wake` is called with `state` whenever there may be news. */
+bool table_request_open(struct table_request *table, struct node *node, struct request *request,
+                        struct text rest, void (*wake)(void *), void *state, struct error *err);
+
+/* Sets values[i], which start absent, for each names[i] that is given. Fails with ERROR_INVALID
+ * for any other parameter, and for a repeated one. */
+bool table_request_options(struct request *request, const struct table_options *options,
+                           struct text *values, struct error *err);
+
+struct read_options table_request_read_options(const struct table_request *table,
+                                               enum priority priority);
+
+/* Makes the ETag from the key and the name of the reply's format, and evaluates the request's
+ * preconditions. `holder` is the file that holds the data, or NULL for a listing. Returns 0 to go
+ * on, 304 or 412. */
+int table_request_precondition(struct table_request *table, const struct key *key,
+                               struct text format, const struct header *holder);
+/* Sends the 304 or 412. Here and below, `source` is the file whose freshness the reply has. */
+void table_reply_unmet(struct table_request *table, int status, const struct header *source);
+
+/* Adds the ETag and the headers about caching. */
+void table_reply_validators(struct table_request *table, const struct header *source,
+                            enum tier tier);
+/* Adds the headers that say what the body is, and which version of a file it is from. */
+void table_reply_layout(struct table_request *table, const struct header *holder,
+                        const struct dtype *dtype, const uint64_t *shape, size_t rank);
+
+/* Closes the model. Returns true if the request should start over because a file has changed;
+ * otherwise it has sent the error. */
+bool table_request_recover(struct table_request *table, struct error *err);
+
+#endif

@@ -5,7 +5,9 @@
 #include "server/routes/admin_guard.h"
 #include "server/routes/health.h"
 #include "server/routes/object.h"
+#include "server/routes/rows.h"
 #include "server/routes/s3_error.h"
+#include "server/routes/tensors.h"
 
 enum route_flag {
     ON_DATA = 1 << 0,
@@ -32,6 +34,8 @@ static const struct route routes[] = {
     {PATH("/v1/peer/health"), ON_DATA | POSTS, route_peer_health},
     {PATH("/v1/ring"), ON_DATA | ON_ADMIN | READS, route_ring},
     {PATH("/v1/ring/"), ON_DATA | ON_ADMIN | READS, route_ring},
+    {PATH("/v1/rows/"), ON_DATA | READS | POSTS, rows_route},
+    {PATH("/v1/tensors/"), ON_DATA | READS, tensors_route},
     {PATH("/v1/"), ON_DATA | ON_ADMIN, NULL},
     {PATH("/healthz"), ON_DATA | ON_ADMIN | READS, healthz_route},
     {PATH("/readyz"), ON_DATA | ON_ADMIN | READS, readyz_route},

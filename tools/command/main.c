@@ -6,8 +6,6 @@
 #include "tools/command/command.h"
 
 /* Until each of these has landed. */
-#pragma weak inspect_command
-#pragma weak rows_command
 #pragma weak load_command
 #pragma weak drain_command
 

@@ -14,7 +14,7 @@ struct header;
 struct header *header_open(struct node *node, struct origin *origin, struct text path,
                            const struct resolve_options *options, struct error *err);
 /* FLOW_END, FLOW_WAIT until woken, or FLOW_ERROR: as for resolving and reading, or ERROR_DAMAGED.
- * May be repeated. */
+ * May be repeated. After FLOW_WAIT, poll on every wake or close: others may depend on it. */
 enum flow header_poll(struct header *header, struct error *err);
 
 /* These are for after FLOW_END, when the version's size is known. The resolve is borrowed until

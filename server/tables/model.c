@@ -78,11 +78,9 @@ static const struct tensor *only_candidate(const struct tensor_file *file)
 {
     if (file->format == FORMAT_GGUF && file->shard_count > 0)
         return NULL;
-    if (file->count == 1)
-        return file->tensors;
     const struct tensor *candidate = NULL;
     for (size_t i = 0; i < file->count; i++) {
-        if (file->tensors[i].rank < 2)
+        if (file->count > 1 && file->tensors[i].rank < 2)
             continue;
         if (candidate)
             return NULL;
@@ -106,6 +104,15 @@ static enum flow ask_for_name(const struct tensor_file *file, struct error *err)
     return FLOW_ERROR;
 }
 
+static void close_shards_from(struct model *model, size_t first)
+{
+    for (size_t i = first; i < model->shard_count; i++) {
+        if (model->shards[i] != model->head)
+            header_close(model->shards[i]);
+        model->shards[i] = NULL;
+    }
+}
+
 /* Only each part's own header says what it holds. */
 static enum flow search_parts(struct model *model, struct text name, struct located_tensor *out,
                               struct error *err)
@@ -119,8 +126,11 @@ static enum flow search_parts(struct model *model, struct text name, struct loca
         if (!tensor_file_check_part(header_file(model->head), model->scanned, part, err))
             return FLOW_ERROR;
         out->tensor = tensor_file_find(part, name);
-        if (out->tensor)
+        if (out->tensor) {
+            /* They are not polled again, and other requests may be waiting for their reading. */
+            close_shards_from(model, model->scanned + 1);
             return FLOW_END;
+        }
     }
     return no_such_tensor(model, name, err);
 }
@@ -157,9 +167,7 @@ enum flow model_find(struct model *model, struct text name, struct located_tenso
 
 void model_close(struct model *model)
 {
-    for (size_t i = 0; i < model->shard_count; i++)
-        if (model->shards[i] != model->head)
-            header_close(model->shards[i]);
+    close_shards_from(model, 0);
     free(model->shards);
     header_close(model->head);
     model->head = NULL;

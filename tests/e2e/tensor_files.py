@@ -6,6 +6,7 @@ import json
 import gguf
 import numpy as np
 import safetensors.numpy
+
 from support import Generated, content
 
 

@@ -10,7 +10,6 @@ import ml_dtypes
 import numpy as np
 import pytest
 import safetensors.numpy
-from support import KIB, MIB, in_parallel, nearshard, wait_until
 from tensor_files import (
     HugeTable,
     array,
@@ -21,6 +20,8 @@ from tensor_files import (
     put_gguf,
     put_sharded,
 )
+
+from support import KIB, MIB, in_parallel, nearshard, wait_until
 
 TABLE = array((1000, 24))
 BINARY = {"Content-Type": "application/octet-stream"}
@@ -91,7 +92,7 @@ def test_formats_hold_every_dtype_and_rank(node, origin):
             document = node.post(path + "json", {"ids": ids}).json()
             got = np.array(document["rows"], object).astype(values.dtype).reshape(document["shape"])
             np.testing.assert_array_equal(got, expected, strict=True)
-            numbers = expected == expected  # noqa: PLR0124
+            numbers = expected == expected
             assert got[numbers].tobytes() == expected[numbers].tobytes()
 
 

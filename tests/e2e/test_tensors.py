@@ -7,7 +7,6 @@ import socket
 import gguf
 import numpy as np
 import pytest
-from support import KIB, MIB, in_parallel, nearshard, wait_until, write_file
 from tensor_files import (
     HugeTable,
     array,
@@ -18,6 +17,8 @@ from tensor_files import (
     put_gguf,
     put_sharded,
 )
+
+from support import KIB, MIB, in_parallel, nearshard, wait_until, write_file
 
 TENSORS = {
     "cube": array((7, 10, 6), "f2"),
@@ -249,7 +250,7 @@ def test_gguf_metadata_and_blocks(node, origin, tmp_path):
     half = node.get(f"{path}?tensor=w&dim=1&part=1&parts=2")
     assert (half.body, half.headers["Nearshard-Shape"]) == (blocks[:, 68:].tobytes(), "6,64")
     assert_problem(node.get(f"{path}?tensor=w&dim=1&stop=48"), 400, "split a quantisation block")
-    assert "[6, 128]" in nearshard("inspect", node.url + path).stdout
+    assert "[6,128]" in nearshard("inspect", node.url + path).stdout
 
 
 def test_damaged_files_are_422_and_still_download(node, origin, tmp_path):
@@ -321,7 +322,7 @@ def test_a_failure_to_read_a_header_is_not_kept(origin, start_node):
 def test_inspect(node):
     lines = nearshard("inspect", f"{node.url}/m/t.safetensors").stdout.splitlines()
     assert lines[0].split() == ["NAME", "DTYPE", "SHAPE", "BYTES", "FILE"]
-    assert "cube    F16    [7, 10, 6]    840  t.safetensors" in lines
+    assert "cube    F16    [7,10,6]    840  t.safetensors" in lines
     assert lines[5:] == ["4 tensors, 920 bytes", "", "Metadata:", '  note = a "b"\\x0a\\x1b[2J']
     assert (
         json.loads(nearshard("inspect", node.url + FILE, "--json").stdout) == node.get(FILE).json()

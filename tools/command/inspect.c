@@ -1,7 +1,8 @@
 /* nearshard inspect: lists a file's tensors through a node. */
 #include <inttypes.h>
-#include <jansson.h>
 
+#include "shard/format/json.h"
+#include "shard/format/tensor_file.h"
 #include "tools/command/table_url.h"
 
 #define METADATA_SHOWN 100 /* Bytes of a value. */
@@ -18,107 +19,143 @@ enum column {
 static const char *const titles[] = {"NAME", "DTYPE", "SHAPE", "BYTES", "FILE"};
 static const char *const members[] = {"name", "dtype", "shape", "size", "file"};
 
-static int append_json(const char *bytes, size_t length, void *buffer)
+/* The listing is scanned twice: to measure the columns, with no stream, and to print. */
+struct printer {
+    FILE *stream;
+    struct json_scan scan;
+    struct buffer cells[COLUMN_COUNT];
+    size_t widths[COLUMN_COUNT];
+};
+
+/* A string's contents, and any other value as it is written. */
+static struct text scan_value(struct json_scan *scan)
 {
-    buffer_append(buffer, bytes, length);
-    return 0;
+    struct text value;
+    if (json_scan_peek(scan) == '"') {
+        json_scan_string(scan, &value);
+        return value;
+    }
+    value.data = scan->at;
+    json_scan_skip(scan, TENSOR_NESTING_MAX + 1);
+    value.length = (size_t)(scan->at - value.data);
+    return value;
 }
 
-/* A string as it is, and anything else as JSON. The result lasts until scratch is used again. */
-static struct text show_value(const json_t *value, struct buffer *scratch)
+static void set_cell(struct printer *printer, enum column column, struct text text)
 {
-    if (json_is_string(value))
-        return (struct text){json_string_value(value), json_string_length(value)};
-    scratch->length = 0;
-    json_dump_callback(value, append_json, scratch, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
-    return buffer_text(scratch);
+    struct buffer *cell = &printer->cells[column];
+    cell->length = 0;
+    buffer_append_text(cell, text);
+    if (cell->failed) {
+        error_no_memory(printer->scan.err);
+        json_scan_fail(&printer->scan);
+    }
 }
 
-/* Prints a tensor, or the titles for NULL. With a NULL stream it only widens the columns. */
-static void print_line(FILE *stream, const json_t *tensor, size_t widths[static COLUMN_COUNT],
-                       struct buffer *scratch)
+static void print_cells(struct printer *printer)
 {
     for (size_t i = 0; i < COLUMN_COUNT; i++) {
-        struct text cell =
-            tensor ? show_value(json_object_get(tensor, members[i]), scratch) : text_of(titles[i]);
+        struct text cell = buffer_text(&printer->cells[i]);
         size_t width = print_escaped(NULL, cell);
-        widths[i] = max_u64(widths[i], width);
-        if (!stream)
+        printer->widths[i] = max_u64(printer->widths[i], width);
+        if (!printer->stream)
             continue;
-        int padding = (int)(widths[i] - width);
-        fprintf(stream, "%*s", i == COLUMN_BYTES ? padding : 0, "");
-        print_escaped(stream, cell);
+        int padding = (int)(printer->widths[i] - width);
+        fprintf(printer->stream, "%*s", i == COLUMN_BYTES ? padding : 0, "");
+        print_escaped(printer->stream, cell);
         if (i + 1 < COLUMN_COUNT)
-            fprintf(stream, "%*s  ", i == COLUMN_BYTES ? 0 : padding, "");
-    }
-    if (stream)
-        fputc('\n', stream);
-}
-
-static void print_tensors(const json_t *tensors, struct buffer *scratch)
-{
-    size_t widths[COLUMN_COUNT] = {0}, count = json_array_size(tensors);
-    uint64_t bytes = 0;
-    for (size_t i = 0; i < count; i++) {
-        print_line(NULL, json_array_get(tensors, i), widths, scratch);
-        bytes += (uint64_t)json_number_value(json_object_get(json_array_get(tensors, i), "size"));
-    }
-    print_line(stdout, NULL, widths, scratch);
-    for (size_t i = 0; i < count; i++)
-        print_line(stdout, json_array_get(tensors, i), widths, scratch);
-    printf("%zu tensor%s, %" PRIu64 " bytes\n", count, count == 1 ? "" : "s", bytes);
-}
-
-static void print_metadata(json_t *metadata, struct buffer *scratch)
-{
-    const char *key;
-    json_t *value;
-    if (json_object_size(metadata) > 0)
-        puts("\nMetadata:");
-    json_object_foreach(metadata, key, value)
-    {
-        struct text text = show_value(value, scratch);
-        size_t shown = min_u64(text.length, METADATA_SHOWN);
-        while (shown > 0 && shown < text.length && (text.data[shown] & 0xc0) == 0x80)
-            shown--;
-        fputs("  ", stdout);
-        print_escaped(stdout, text_of(key));
-        fputs(" = ", stdout);
-        print_escaped(stdout, (struct text){text.data, shown});
-        puts(shown < text.length ? "..." : "");
+            fprintf(printer->stream, "%*s  ", i == COLUMN_BYTES ? 0 : padding, "");
+        else
+            fputc('\n', printer->stream);
     }
 }
 
-/* Metadata may hold a NUL, or an unsigned 64-bit number, which jansson takes only as a real. */
-static json_t *parse_listing(struct text body, struct error *err)
+static void scan_tensor(struct printer *printer)
 {
-    json_t *listing = json_loadb(body.data, body.length, JSON_ALLOW_NUL, NULL);
-    if (!listing)
-        listing =
-            json_loadb(body.data, body.length, JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, NULL);
-    if (json_is_array(json_object_get(listing, "tensors")))
-        return listing;
-    json_decref(listing);
-    error_set(err, ERROR_UPSTREAM, "the reply is not a listing; is that a nearshard node?");
-    return NULL;
+    struct json_scan *scan = &printer->scan;
+    for (bool more = json_scan_enter(scan, '{'); more; more = json_scan_next(scan, '}')) {
+        struct text key;
+        json_scan_key(scan, &key);
+        enum column column = COLUMN_NAME;
+        while (column < COLUMN_COUNT && !text_equals(key, text_of(members[column])))
+            column++;
+        struct text value = scan_value(scan);
+        if (column < COLUMN_COUNT)
+            set_cell(printer, column, value);
+    }
+}
+
+static void print_tensors(struct printer *printer)
+{
+    struct json_scan *scan = &printer->scan;
+    uint64_t count = 0, total = 0, size;
+    for (enum column column = COLUMN_NAME; column < COLUMN_COUNT; column++)
+        set_cell(printer, column, text_of(titles[column]));
+    print_cells(printer);
+    for (bool more = json_scan_enter(scan, '['); more; more = json_scan_next(scan, ']')) {
+        scan_tensor(printer);
+        print_cells(printer);
+        count++;
+        if (text_to_u64(buffer_text(&printer->cells[COLUMN_BYTES]), &size))
+            total += size;
+    }
+    if (printer->stream)
+        fprintf(printer->stream, "%" PRIu64 " tensor%s, %" PRIu64 " bytes\n", count,
+                count == 1 ? "" : "s", total);
+}
+
+static void print_metadata(FILE *stream, struct json_scan *scan)
+{
+    bool more = json_scan_enter(scan, '{');
+    if (more)
+        fputs("\nMetadata:\n", stream);
+    for (struct text key; more && json_scan_key(scan, &key); more = json_scan_next(scan, '}')) {
+        fputs("  ", stream);
+        print_escaped(stream, key);
+        fputs(" = ", stream);
+        struct text value = scan_value(scan);
+        size_t shown = min_u64(value.length, METADATA_SHOWN);
+        while (shown < value.length && (value.data[shown] & 0xc0) == 0x80)
+            shown++;
+        print_escaped(stream, (struct text){value.data, shown});
+        fputs(shown < value.length ? "...\n" : "\n", stream);
+    }
+}
+
+static bool scan_listing(struct printer *printer, struct text body, struct error *err)
+{
+    struct json_scan *scan = &printer->scan;
+    bool has_tensors = false;
+    json_scan_open(scan, body, ERROR_UPSTREAM, err);
+    for (bool more = json_scan_enter(scan, '{'); more; more = json_scan_next(scan, '}')) {
+        struct text key;
+        json_scan_key(scan, &key);
+        if (text_equals(key, TEXT("tensors"))) {
+            has_tensors = true;
+            print_tensors(printer);
+        } else if (printer->stream && text_equals(key, TEXT("metadata"))) {
+            print_metadata(printer->stream, scan);
+        } else {
+            json_scan_skip(scan, TENSOR_NESTING_MAX + 2);
+        }
+    }
+    if (json_scan_close(scan) && (has_tensors || error_set(err, ERROR_UPSTREAM, "no tensors")))
+        return true;
+    return error_wrap(err, "the reply is not a nearshard node's listing");
 }
 
 static bool print_listing(struct text body, bool as_json, struct error *err)
 {
-    if (as_json) {
+    struct printer printer = {0};
+    bool ok = scan_listing(&printer, body, err);
+    printer.stream = stdout;
+    if (ok && as_json)
         fwrite(body.data, 1, body.length, stdout);
-        return true;
-    }
-    json_t *listing = parse_listing(body, err);
-    if (!listing)
-        return false;
-    struct buffer scratch = {0};
-    print_tensors(json_object_get(listing, "tensors"), &scratch);
-    print_metadata(json_object_get(listing, "metadata"), &scratch);
-    bool failed = scratch.failed;
-    buffer_free(&scratch);
-    json_decref(listing);
-    return !failed || error_no_memory(err);
+    else if (ok)
+        ok = scan_listing(&printer, body, err);
+    for (size_t i = 0; i < COLUMN_COUNT; i++)
+        buffer_free(&printer.cells[i]);
+    return ok;
 }
 
 static int run(int argc, char **argv)

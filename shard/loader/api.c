@@ -4,8 +4,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "shard/loader/checkpoint.h"
 #include "shard/loader/engine.h"
-#include "shard/loader/model.h"
 
 struct nearshard_tensor {
     const struct tensor *entry;
@@ -16,7 +16,7 @@ struct nearshard_model {
     atomic_size_t holders;
     struct cancel cancel;
     struct loader_options options;
-    struct model model;
+    struct checkpoint model;
     nearshard_tensor *tensors; /* NULL until it is open. */
     char *metadata;
 };
@@ -130,11 +130,12 @@ nearshard_status nearshard_model_open(nearshard_model *model, const char *locati
         !require(!model->tensors, "the model is open already"))
         return failure();
     struct error err;
-    if (!model_open(&model->model, location, &model->options, &model->cancel, &err))
+    if (!checkpoint_locate(&model->model, location, &model->options, &model->cancel, &err) ||
+        !checkpoint_read(&model->model, &model->cancel, &err))
         last_error = err;
     else if (publish(model))
         return NEARSHARD_OK;
-    model_close(&model->model);
+    checkpoint_close(&model->model);
     return failure();
 }
 
@@ -148,7 +149,7 @@ void nearshard_model_free(nearshard_model *model)
 {
     if (!model || atomic_fetch_sub(&model->holders, 1) > 1)
         return;
-    model_close(&model->model);
+    checkpoint_close(&model->model);
     loader_options_free(&model->options);
     free(model->tensors);
     free(model->metadata);
@@ -205,7 +206,7 @@ uint64_t nearshard_tensor_size(const nearshard_tensor *tensor)
 
 const char *nearshard_tensor_file(const nearshard_tensor *tensor)
 {
-    return model_file_of(&tensor->owner->model, tensor->entry)->name;
+    return checkpoint_file_of(&tensor->owner->model, tensor->entry)->name;
 }
 
 nearshard_load *nearshard_load_new(nearshard_model *model)
@@ -247,18 +248,15 @@ static bool reserve(nearshard_load *load, size_t more)
     return true;
 }
 
-static bool add_want(nearshard_load *load, const struct tensor *entry, struct want *want,
-                     size_t capacity)
+static bool add_want(nearshard_load *load, struct want *want, void *into, size_t capacity)
 {
-    if (want->data && capacity < want->slice.size)
+    if (into && capacity < want->slice.size)
         return error_set(&last_error, ERROR_INVALID,
-                         "tensor '%s' needs %" PRIu64 " bytes, but the buffer has %zu",
-                         entry->name.data, want->slice.size, capacity);
+                         "tensor '%s' needs %" PRIu64 " bytes, but the buffer has %zu", want->name,
+                         want->slice.size, capacity);
     if (!reserve(load, 1))
         return false;
-    want->file = model_file_of(&load->owner->model, entry);
-    want->file_number = entry->shard;
-    want->name = entry->name.data;
+    want->data = into;
     want->index = load->count;
     load->wants[load->count++] = *want;
     load->total += want->slice.size;
@@ -270,9 +268,8 @@ nearshard_status nearshard_load_add(nearshard_load *load, const nearshard_tensor
 {
     if (!may_add(load, tensor))
         return failure();
-    struct want want = {.data = into};
-    slice_whole(tensor->entry, &want.slice);
-    return status_of(add_want(load, tensor->entry, &want, capacity));
+    struct want want = checkpoint_want(&load->owner->model, tensor->entry);
+    return status_of(add_want(load, &want, into, capacity));
 }
 
 nearshard_status nearshard_load_add_all(nearshard_load *load)
@@ -292,9 +289,10 @@ nearshard_status nearshard_load_add_slice(nearshard_load *load, const nearshard_
     if (!may_add(load, tensor))
         return failure();
     const struct tensor *entry = tensor->entry;
-    struct want want = {.data = into, .cut = {dim < 0 ? dim + (int)entry->rank : dim, start, stop}};
+    struct want want = checkpoint_want(&load->owner->model, entry);
+    want.cut = (struct cut){dim < 0 ? dim + (int)entry->rank : dim, start, stop};
     return status_of(slice_range(entry, dim, start, stop, &want.slice, &last_error) &&
-                     add_want(load, entry, &want, capacity));
+                     add_want(load, &want, into, capacity));
 }
 
 nearshard_status nearshard_load_start(nearshard_load *load, uint64_t memory_limit)
@@ -331,7 +329,7 @@ nearshard_status nearshard_load_next(nearshard_load *load, int timeout_ms,
     *result = NULL;
     if (!require(load->engine, "start the load first"))
         return failure();
-    const struct want *want;
+    struct want *want;
     switch (engine_next(load->engine, timeout_ms, &want, &last_error)) {
     case ENGINE_READY:
         return status_of(deliver(load, want, result));

@@ -23,7 +23,7 @@ struct engine {
     size_t worker_count, running;
     struct worker workers[LOADER_WORKERS_MAX];
 
-    pthread_mutex_t lock; /* Guards the rest, and each want's `missing` and `next_ready`. */
+    pthread_mutex_t lock; /* Guards the rest, and each want's `missing` and `next`. */
     pthread_cond_t has_room, has_news;
     struct plan plan;
     struct want *ready, **ready_end;
@@ -39,9 +39,9 @@ struct engine {
 
 static void push_ready(struct engine *engine, struct want *want)
 {
-    want->next_ready = NULL;
+    want->next = NULL;
     *engine->ready_end = want;
-    engine->ready_end = &want->next_ready;
+    engine->ready_end = &want->next;
 }
 
 static void fail(struct engine *engine, const struct error *err)
@@ -59,18 +59,18 @@ static uint64_t room_left(const struct engine *engine)
     return limit ? limit - min_u64(engine->charged, limit) : UINT64_MAX;
 }
 
-static bool may_take_piece(const struct engine *engine)
+static bool may_take_parcel(const struct engine *engine)
 {
     bool stuck = engine->caller_waits && !engine->ready && engine->in_flight == 0;
     return stuck || plan_next_cost(&engine->plan) <= room_left(engine);
 }
 
 /* Waits for room. False when there is no more to do. */
-static bool take_piece(struct engine *engine, struct piece *piece)
+static bool take_parcel(struct engine *engine, struct parcel *parcel)
 {
     while (engine->failure.kind == ERROR_NONE && engine->plan.left > 0) {
-        if (may_take_piece(engine)) {
-            engine->charged += plan_take(&engine->plan, room_left(engine), piece);
+        if (may_take_parcel(engine)) {
+            engine->charged += plan_take(&engine->plan, room_left(engine), parcel);
             engine->in_flight++;
             /* One wakes the next, so that a little room does not wake them all. */
             pthread_cond_signal(&engine->has_room);
@@ -82,44 +82,44 @@ static bool take_piece(struct engine *engine, struct piece *piece)
     return false;
 }
 
-static uint64_t bytes_within(const struct piece *piece, const struct want *want)
+static uint64_t bytes_within(const struct parcel *parcel, const struct want *want)
 {
-    return slice_bytes_before(&want->slice, piece->end) -
-           slice_bytes_before(&want->slice, piece->start);
+    return slice_bytes_before(&want->slice, parcel->end) -
+           slice_bytes_before(&want->slice, parcel->start);
 }
 
-/* Returns how many wanted bytes the piece has. */
-static uint64_t prepare_memory(const struct engine *engine, const struct piece *piece)
+/* Returns how many wanted bytes the parcel has. */
+static uint64_t prepare_memory(const struct engine *engine, const struct parcel *parcel)
 {
     uint64_t total = 0;
-    for (const struct want *want = piece->wants; want < piece->wants + piece->count; want++) {
-        uint64_t size = bytes_within(piece, want);
+    for (const struct want *want = parcel->wants; want < parcel->wants + parcel->count; want++) {
+        uint64_t size = bytes_within(parcel, want);
         if (!want->in_arena || !arena_has_huge_pages(engine->arena))
-            memory_prefault(want->data + slice_bytes_before(&want->slice, piece->start), size);
+            memory_prefault(want->data + slice_bytes_before(&want->slice, parcel->start), size);
         total += size;
     }
     return total;
 }
 
-static bool read_piece(struct engine *engine, struct piece piece, struct error *err)
+static bool read_parcel(struct engine *engine, struct parcel parcel, struct error *err)
 {
-    struct source_file *file = piece.wants->file;
+    struct source_file *file = parcel.wants->file;
     const struct source_ops *ops = file->source->ops;
-    uint64_t size = prepare_memory(engine, &piece);
-    if (ops->read(file, &piece, err)) {
-        bool last = atomic_fetch_sub(&engine->unread[piece.wants->file_number], size) == size;
-        if (!last || !ops->confirm || ops->confirm(file, piece.cancel, err))
+    uint64_t size = prepare_memory(engine, &parcel);
+    if (ops->read(file, &parcel, err)) {
+        bool last = atomic_fetch_sub(&engine->unread[parcel.wants->file_number], size) == size;
+        if (!last || !ops->confirm || ops->confirm(file, parcel.cancel, err))
             return true;
     }
-    if (piece.wants->name)
-        error_wrap(err, "tensor '%s'", piece.wants->name);
+    if (parcel.wants->name)
+        error_wrap(err, "tensor '%s'", parcel.wants->name);
     return source_blame(file, err);
 }
 
-static void finish_piece(struct engine *engine, const struct piece *piece)
+static void finish_parcel(struct engine *engine, const struct parcel *parcel)
 {
-    for (struct want *want = piece->wants; want < piece->wants + piece->count; want++) {
-        want->missing -= bytes_within(piece, want);
+    for (struct want *want = parcel->wants; want < parcel->wants + parcel->count; want++) {
+        want->missing -= bytes_within(parcel, want);
         if (want->missing == 0)
             push_ready(engine, want);
     }
@@ -131,17 +131,17 @@ static void *work(void *argument)
 {
     const struct worker *worker = argument;
     struct engine *engine = worker->engine;
-    struct piece piece = {
+    struct parcel parcel = {
         .scratch = worker->scratch, .tally = engine->tally, .cancel = &engine->stop};
     pthread_mutex_lock(&engine->lock);
-    while (take_piece(engine, &piece)) {
+    while (take_parcel(engine, &parcel)) {
         pthread_mutex_unlock(&engine->lock);
         struct error err;
-        bool ok = read_piece(engine, piece, &err);
+        bool ok = read_parcel(engine, parcel, &err);
         pthread_mutex_lock(&engine->lock);
         engine->in_flight--;
         if (ok)
-            finish_piece(engine, &piece);
+            finish_parcel(engine, &parcel);
         else
             fail(engine, &err);
     }
@@ -154,7 +154,7 @@ static void *work(void *argument)
 static bool provide_memory(struct engine *engine, struct error *err)
 {
     struct want *wants = engine->plan.wants;
-    uint64_t sizes[2] = {engine->worker_count * PIECE_SCRATCH_SIZE, 0};
+    uint64_t sizes[2] = {engine->worker_count * PARCEL_SCRATCH_SIZE, 0};
     for (size_t i = 0; i < engine->plan.count; i++)
         if (!wants[i].data)
             sizes[wants[i].slice.size > SMALL_TENSOR] +=
@@ -164,8 +164,8 @@ static bool provide_memory(struct engine *engine, struct error *err)
         return false;
 
     uint64_t offsets[2] = {0, sizes[0]};
-    for (size_t i = 0; i < engine->worker_count; i++, offsets[0] += PIECE_SCRATCH_SIZE)
-        engine->workers[i].scratch = arena_claim(engine->arena, offsets[0], PIECE_SCRATCH_SIZE);
+    for (size_t i = 0; i < engine->worker_count; i++, offsets[0] += PARCEL_SCRATCH_SIZE)
+        engine->workers[i].scratch = arena_claim(engine->arena, offsets[0], PARCEL_SCRATCH_SIZE);
     for (struct want *want = wants; want < wants + engine->plan.count; want++) {
         if (want->data)
             continue;
@@ -205,13 +205,13 @@ static bool start_workers(struct engine *engine, struct error *err)
     return true;
 }
 
-/* No more than there can be pieces. */
+/* No more than there can be parcels. */
 static size_t useful_workers(const struct plan *plan)
 {
-    uint64_t pieces = 0;
-    for (size_t i = plan->next; i < plan->count && pieces < plan->workers; i++)
-        pieces += divide_up(want_end(&plan->wants[i]) - plan->wants[i].slice.offset, MIB);
-    return min_u64(pieces, plan->workers);
+    uint64_t parcels = 0;
+    for (size_t i = plan->next; i < plan->count && parcels < plan->workers; i++)
+        parcels += divide_up(want_end(&plan->wants[i]) - plan->wants[i].slice.offset, MIB);
+    return min_u64(parcels, plan->workers);
 }
 
 struct engine *engine_start(const struct source *source, struct want *wants, size_t count,
@@ -266,8 +266,8 @@ void engine_destroy(struct engine *engine)
         return;
     engine_abort(engine, &(struct error){ERROR_CANCELLED, "cancelled"});
     for (size_t i = 0; i < engine->worker_count && engine->arena; i++)
-        arena_give_back(engine->arena, engine->workers[i].scratch, PIECE_SCRATCH_SIZE);
-    for (struct want *want = engine->ready; want; want = want->next_ready)
+        arena_give_back(engine->arena, engine->workers[i].scratch, PARCEL_SCRATCH_SIZE);
+    for (struct want *want = engine->ready; want; want = want->next)
         give_back(engine, want);
     for (size_t i = 0; i < engine->plan.count; i++)
         if (engine->plan.wants[i].missing > 0)
@@ -280,10 +280,10 @@ void engine_destroy(struct engine *engine)
     free(engine);
 }
 
-static const struct want *hand_over(struct engine *engine)
+static struct want *hand_over(struct engine *engine)
 {
-    const struct want *want = engine->ready;
-    if (!(engine->ready = want->next_ready))
+    struct want *want = engine->ready;
+    if (!(engine->ready = want->next))
         engine->ready_end = &engine->ready;
     engine->handed_over++;
     engine->caller_waits = false;
@@ -313,7 +313,7 @@ static enum engine_step wait_for_news(struct engine *engine, uint64_t deadline_m
     }
 }
 
-enum engine_step engine_next(struct engine *engine, int timeout_ms, const struct want **whole,
+enum engine_step engine_next(struct engine *engine, int timeout_ms, struct want **whole,
                              struct error *err)
 {
     pthread_mutex_lock(&engine->lock);

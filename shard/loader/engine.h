@@ -1,4 +1,4 @@
-/* Runs one load: workers read its pieces, and the caller takes each want when it is whole. For one
+/* Runs one load: workers read its parcels, and the caller takes each want when it is whole. For one
  * thread at a time. */
 #ifndef SHARD_LOADER_ENGINE_H
 #define SHARD_LOADER_ENGINE_H
@@ -25,7 +25,7 @@ void engine_destroy(struct engine *engine);
 
 /* Waits for ever if the time is negative. If the want is in the arena, the caller then owes
  * arena_give_back(). */
-enum engine_step engine_next(struct engine *engine, int timeout_ms, const struct want **whole,
+enum engine_step engine_next(struct engine *engine, int timeout_ms, struct want **whole,
                              struct error *err);
 /* Makes the load fail, unless it has already, and waits for the workers. */
 void engine_abort(struct engine *engine, const struct error *why);

@@ -160,11 +160,8 @@ static bool examine_head(struct exchange *exchange)
 static bool take_body(struct exchange *exchange, const char *bytes, size_t length)
 {
     struct http_get *get = exchange->get;
-    if (length > exchange->body_end - get->start) {
-        /* Then the bytes that were taken cannot be trusted either. */
-        get->reply.hopeless = true;
-        return error_set(exchange->err, ERROR_UPSTREAM, "the server sent more than the range");
-    }
+    if (length > exchange->body_end - get->start)
+        return error_set(exchange->err, ERROR_DAMAGED, "the server sent more than the range");
     if (!get->put(get, (const uint8_t *)bytes, length, exchange->err))
         return false;
     get->start += length;

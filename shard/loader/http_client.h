@@ -48,7 +48,7 @@ struct http_client *http_client_create(const struct loader_options *options, str
 /* Accepts NULL. */
 void http_client_destroy(struct http_client *client);
 
-/* One try, following redirects. */
+/* One try, following redirects. After ERROR_DAMAGED, the bytes that it put cannot be trusted. */
 bool http_client_get(struct http_client *client, struct http_get *get, struct error *err);
 
 /* The scheme and authority that a URL starts with. */

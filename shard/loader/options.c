@@ -15,7 +15,7 @@ static const struct number_option {
 } numbers[] = {
     {"threads", offsetof(struct loader_options, threads), 0, 0, LOADER_WORKERS_MAX},
     {"connections", offsetof(struct loader_options, connections), 0, 0, LOADER_WORKERS_MAX},
-    {"retries", offsetof(struct loader_options, retries), 6, 0, 1000},
+    {"retries", offsetof(struct loader_options, retries), 6, 0, LOADER_RETRIES_MAX},
     {"timeout_ms", offsetof(struct loader_options, timeout_ms), 30 * SECOND_MS, 1, DAY_MS},
     {"unversioned", offsetof(struct loader_options, unversioned), 0, 0, 1},
 };

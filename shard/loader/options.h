@@ -6,6 +6,7 @@
 
 #define LOADER_WORKERS_MAX 256
 #define LOADER_HEADERS_MAX 32
+#define LOADER_RETRIES_MAX 1000
 
 enum direct_io {
     DIRECT_IO_AUTO,

@@ -4,7 +4,7 @@
 
 #include "shard/loader/source.h"
 
-#define PIECE_LEAST MIB
+#define PARCEL_LEAST MIB
 #define TURN_SIZE (64 * MIB) /* Files take turns, in case they lie on different disks. */
 #define PADDING_MAX 256      /* Less than the headers of another request. */
 
@@ -54,7 +54,7 @@ static bool has_wide_gaps(const struct want *want)
     return slice->run_count > 1 && slice->stride - slice->run_length > want->file->gap_max;
 }
 
-/* Where a piece that starts there must end at the latest. Pieces shrink as the load nears its
+/* Where a parcel that starts there must end at the latest. Parcels shrink as the load nears its
  * end: large ones save round trips, and small ones let all workers finish together. */
 static uint64_t farthest_end(const struct plan *plan, const struct want *want, uint64_t start)
 {
@@ -63,7 +63,7 @@ static uint64_t farthest_end(const struct plan *plan, const struct want *want, u
     uint64_t share = plan->left / (2 * plan->workers);
     if (plan->memory_limit)
         share = min_u64(share, plan->memory_limit / (2 * plan->workers));
-    uint64_t size = min_u64(max_u64(share, PIECE_LEAST), file->piece_max);
+    uint64_t size = min_u64(max_u64(share, PARCEL_LEAST), file->parcel_max);
     uint64_t end = start + size;
     if (want_end(want) > end && want_end(want) - end < size / 4)
         end = want_end(want); /* A crumb is not worth a request. */
@@ -74,38 +74,38 @@ static uint64_t farthest_end(const struct plan *plan, const struct want *want, u
     return end;
 }
 
-static bool can_merge(const struct piece *piece, const struct want *want, uint64_t limit)
+static bool can_merge(const struct parcel *parcel, const struct want *want, uint64_t limit)
 {
-    const struct want *first = piece->wants;
-    if (want->file != first->file || want->slice.offset < piece->end || want_end(want) > limit ||
+    const struct want *first = parcel->wants;
+    if (want->file != first->file || want->slice.offset < parcel->end || want_end(want) > limit ||
         has_wide_gaps(want))
         return false;
     if (first->file->cuts_slices && (first->slice.run_count > 1 || want->slice.run_count > 1))
         return false;
     /* What lies between them is other ranks' share, so little of it may be read. */
-    return want->slice.offset - piece->end <= max_u64(PADDING_MAX, want->slice.size / 32);
+    return want->slice.offset - parcel->end <= max_u64(PADDING_MAX, want->slice.size / 32);
 }
 
-uint64_t plan_take(struct plan *plan, uint64_t room, struct piece *piece)
+uint64_t plan_take(struct plan *plan, uint64_t room, struct parcel *parcel)
 {
     struct want *want = &plan->wants[plan->next];
     uint64_t cost = plan_next_cost(plan);
-    piece->wants = want;
-    piece->count = 1;
-    piece->start = slice_file_offset(&want->slice, plan->position);
-    uint64_t limit = farthest_end(plan, want, piece->start);
+    parcel->wants = want;
+    parcel->count = 1;
+    parcel->start = slice_file_offset(&want->slice, plan->position);
+    uint64_t limit = farthest_end(plan, want, parcel->start);
     uint64_t reached = slice_bytes_before(&want->slice, limit);
-    piece->end = slice_file_offset(&want->slice, reached - 1) + 1;
+    parcel->end = slice_file_offset(&want->slice, reached - 1) + 1;
     plan->left -= reached - plan->position;
     plan->position = reached;
     if (reached < want->slice.size)
         return cost;
 
     plan->position = 0;
-    while (++plan->next < plan->count && can_merge(piece, ++want, limit) &&
+    while (++plan->next < plan->count && can_merge(parcel, ++want, limit) &&
            cost + cost_of(want) <= room) {
-        piece->count++;
-        piece->end = want_end(want);
+        parcel->count++;
+        parcel->end = want_end(want);
         plan->left -= want->slice.size;
         cost += cost_of(want);
     }

@@ -52,9 +52,10 @@ void source_destroy(struct source *source)
     source->ops->destroy(source);
 }
 
-bool source_error_is_absence(const struct error *err)
+bool source_lacks_file(const struct source *source, const struct error *err)
 {
-    return err->kind == ERROR_NOT_FOUND || err->kind == ERROR_FORBIDDEN;
+    /* S3 answers 403 for a missing file to those who may not list its folder. */
+    return err->kind == ERROR_NOT_FOUND || (err->kind == ERROR_FORBIDDEN && !source->ops->list);
 }
 
 size_t source_pick_workers(uint64_t asked, uint64_t stand_in, size_t per_core, size_t least,
@@ -100,9 +101,9 @@ bool source_read(struct source_file *file, uint64_t offset, uint64_t length, voi
 {
     struct want want = want_of_range(file, offset, length);
     want.data = into;
-    struct piece piece = {
+    struct parcel parcel = {
         .wants = &want, .count = 1, .start = offset, .end = offset + length, .cancel = cancel};
-    return file->source->ops->read(file, &piece, err) || source_blame(file, err);
+    return file->source->ops->read(file, &parcel, err) || source_blame(file, err);
 }
 
 bool source_blame(const struct source_file *file, struct error *err)

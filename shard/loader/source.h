@@ -4,7 +4,7 @@
 #define SHARD_LOADER_SOURCE_H
 
 #include "shard/loader/options.h"
-#include "shard/loader/piece.h"
+#include "shard/loader/parcel.h"
 
 #define SOURCE_FILES_MAX 100000
 
@@ -16,11 +16,11 @@ struct source_file {
     /* A hash of where the file is and of its version; 0 if there is no telling versions apart. */
     uint64_t identity;
 
-    /* How to cut it into pieces. */
-    uint64_t piece_max;
-    uint64_t block_size; /* No piece crosses a multiple of this; or 0. */
-    uint64_t gap_max;    /* Between a slice's runs, more than this starts another piece. */
-    bool cuts_slices;    /* A strided want that is alone in its piece arrives without the gaps. */
+    /* How to cut it into parcels. */
+    uint64_t parcel_max;
+    uint64_t block_size; /* No parcel crosses a multiple of this; or 0. */
+    uint64_t gap_max;    /* Between a slice's runs, more than this starts another parcel. */
+    bool cuts_slices;    /* A strided want that is alone in its parcel arrives without the gaps. */
 };
 
 /* Start from {0}. */
@@ -34,7 +34,7 @@ struct source_ops {
     struct source_file *(*open)(struct source *source, const char *name,
                                 const struct cancel *cancel, struct error *err);
     void (*close)(struct source_file *file);
-    bool (*read)(struct source_file *file, struct piece *piece, struct error *err);
+    bool (*read)(struct source_file *file, struct parcel *parcel, struct error *err);
     /* After a load's last read of a file: was it left alone while that was under way? NULL where
      * each read proves it. */
     bool (*confirm)(struct source_file *file, const struct cancel *cancel, struct error *err);
@@ -57,8 +57,8 @@ struct source *source_create(const char *location, bool as_folder,
                              const struct loader_options *options, struct error *err);
 /* Close its files first. Accepts NULL. */
 void source_destroy(struct source *source);
-/* Whether a failure to open means that there is no such file. S3 hides that behind a refusal. */
-bool source_error_is_absence(const struct error *err);
+/* Whether a failure to open means that there is no such file. */
+bool source_lacks_file(const struct source *source, const struct error *err);
 
 /* The caller owns the result; on failure returns NULL and fills err, naming the file. */
 struct source_file *source_open(struct source *source, const char *name,

@@ -13,7 +13,7 @@
 #include "shard/ring.h"
 
 #define PROBE_SIZE (16 * KIB) /* Most headers fit, and then opening takes one round trip. */
-#define PIECE_MAX (32 * MIB)
+#define PARCEL_MAX (32 * MIB)
 #define GAP_MAX (512 * KIB) /* Receiving less than this is quicker than a far round trip. */
 #define BACKOFF_FIRST_MS 100
 #define BACKOFF_MAX_MS (10 * SECOND_MS)
@@ -53,9 +53,9 @@ struct fetch {
     struct http_get get;
     struct http_source *source;
     struct http_file *file;
-    struct piece *piece; /* NULL while opening. */
-    bool cut_by_node;    /* The range is one of the slice, not of the file. */
-    uint64_t failures;   /* In a row. */
+    struct parcel *parcel; /* NULL while opening. */
+    bool cut_by_node;      /* The range is one of the slice, not of the file. */
+    uint64_t failures;     /* In a row. */
 };
 
 static struct http_source *source_of(const struct source_file *file)
@@ -74,13 +74,19 @@ static bool changed(struct error *err)
                      "the file changed on the server while it was being loaded; load it again");
 }
 
+/* No other try and no other node can make up for these. */
+static bool is_final(const struct error *err)
+{
+    return err->kind == ERROR_CANCELLED || err->kind == ERROR_DAMAGED;
+}
+
 static bool check_version(struct http_get *get, struct error *err)
 {
     const struct fetch *fetch = CONTAINER_OF(get, struct fetch, get);
     const struct http_version *opened = &fetch->file->version;
     const struct http_version *now = &get->reply.version;
     if (fetch->cut_by_node)
-        return (now->size == fetch->piece->wants->slice.size &&
+        return (now->size == fetch->parcel->wants->slice.size &&
                 strcmp(get->reply.file_etag, opened->etag) == 0) ||
                changed(err);
     return (now->size == opened->size && strcmp(now->etag, opened->etag) == 0 &&
@@ -92,15 +98,16 @@ static bool put_bytes(struct http_get *get, const uint8_t *bytes, size_t length,
 {
     (void)err;
     const struct fetch *fetch = CONTAINER_OF(get, struct fetch, get);
-    struct piece *piece = fetch->piece;
-    if (!piece) {
+    struct parcel *parcel = fetch->parcel;
+    if (!parcel) {
         memcpy(fetch->file->probe + get->start, bytes, length);
     } else if (fetch->cut_by_node) {
-        const struct want *want = piece->wants;
+        const struct want *want = parcel->wants;
         memcpy(want->data + get->start, bytes, length);
-        piece_advance(piece, slice_file_offset(&want->slice, get->start + length - 1) + 1, length);
+        parcel_advance(parcel, slice_file_offset(&want->slice, get->start + length - 1) + 1,
+                       length);
     } else {
-        piece_put(piece, bytes, length);
+        parcel_put(parcel, bytes, length);
     }
     return true;
 }
@@ -113,7 +120,7 @@ static void write_request(const struct fetch *fetch, const char *server, struct 
     buffer_printf(url, "%s%s%s%s", server, fetch->cut_by_node ? "/v1/tensors" : "", file->path.data,
                   query);
     if (fetch->cut_by_node) {
-        const struct want *want = fetch->piece->wants;
+        const struct want *want = fetch->parcel->wants;
         buffer_printf(url, "%ctensor=", *query ? '&' : '?');
         buffer_append_url_path(url, text_of(want->name));
         buffer_printf(url, "&dim=%d&start=%" PRIu64 "&stop=%" PRIu64, want->cut.dim,
@@ -161,14 +168,14 @@ static bool try_nodes(struct fetch *fetch, struct error *err)
     uint64_t timeout_ms = fetch->source->base.options->timeout_ms;
     bool hurry = client_cluster_block_size(cluster) && fetch->failures == 0;
     fetch->get.stall_ms = hurry ? min_u64(timeout_ms, FAILOVER_MS) : timeout_ms;
-    size_t node = client_cluster_choose(cluster, file->object_hash, fetch->piece->start);
+    size_t node = client_cluster_choose(cluster, file->object_hash, fetch->parcel->start);
     for (int tried = 1; !try_server(fetch, client_cluster_url(cluster, node), err); tried++) {
         bool refused = fetch->get.reply.hopeless || err->kind == ERROR_CHANGED;
-        if (err->kind == ERROR_CANCELLED || (node == CLUSTER_ENTRY && refused))
+        if (is_final(err) || (node == CLUSTER_ENTRY && refused))
             return false;
         client_cluster_avoid(cluster, node);
         size_t next = tried < RING_OWNERS_MAX
-                          ? client_cluster_choose(cluster, file->object_hash, fetch->piece->start)
+                          ? client_cluster_choose(cluster, file->object_hash, fetch->parcel->start)
                           : CLUSTER_ENTRY;
         if (node == CLUSTER_ENTRY && next == CLUSTER_ENTRY)
             return false;
@@ -193,7 +200,7 @@ static bool pause_for(uint64_t ms, const struct cancel *cancel, struct error *er
 static bool back_off(struct fetch *fetch, struct error *err)
 {
     const struct http_reply *reply = &fetch->get.reply;
-    if (reply->hopeless || err->kind == ERROR_CHANGED || err->kind == ERROR_CANCELLED)
+    if (reply->hopeless || err->kind == ERROR_CHANGED || is_final(err))
         return false;
     uint64_t retries = fetch->source->base.options->retries;
     if (!atomic_load(&fetch->source->has_answered) && !reply->retry_after_ms)
@@ -208,20 +215,20 @@ static bool back_off(struct fetch *fetch, struct error *err)
                      fetch->get.cancel, err);
 }
 
-static bool fetch_piece(struct http_file *file, struct piece *piece, struct error *err)
+static bool fetch_parcel(struct http_file *file, struct parcel *parcel, struct error *err)
 {
-    const struct slice *slice = &piece->wants->slice;
+    const struct slice *slice = &parcel->wants->slice;
     struct fetch fetch = {
         .source = source_of(&file->base),
         .file = file,
-        .piece = piece,
+        .parcel = parcel,
         .cut_by_node = file->base.cuts_slices && slice->run_count > 1,
-        .get = {.cancel = piece->cancel, .check = check_version, .put = put_bytes},
+        .get = {.cancel = parcel->cancel, .check = check_version, .put = put_bytes},
     };
     struct http_get *get = &fetch.get;
     get->stall_ms = fetch.source->base.options->timeout_ms;
-    get->start = fetch.cut_by_node ? slice_bytes_before(slice, piece->start) : piece->start;
-    get->end = fetch.cut_by_node ? slice_bytes_before(slice, piece->end) : piece->end;
+    get->start = fetch.cut_by_node ? slice_bytes_before(slice, parcel->start) : parcel->start;
+    get->end = fetch.cut_by_node ? slice_bytes_before(slice, parcel->end) : parcel->end;
     bool ok = true;
     while (ok && get->start < get->end) {
         uint64_t before = get->start;
@@ -236,13 +243,13 @@ static bool fetch_piece(struct http_file *file, struct piece *piece, struct erro
     return ok;
 }
 
-static bool http_read(struct source_file *base, struct piece *piece, struct error *err)
+static bool http_read(struct source_file *base, struct parcel *parcel, struct error *err)
 {
     struct http_file *file = CONTAINER_OF(base, struct http_file, base);
-    if (piece->start < file->probed)
-        piece_put(piece, file->probe + piece->start,
-                  min_u64(piece->end, file->probed) - piece->start);
-    return piece->start == piece->end || fetch_piece(file, piece, err);
+    if (parcel->start < file->probed)
+        parcel_put(parcel, file->probe + parcel->start,
+                   min_u64(parcel->end, file->probed) - parcel->start);
+    return parcel->start == parcel->end || fetch_parcel(file, parcel, err);
 }
 
 /* A file that is overwritten in place changes under replies that have already begun. A node
@@ -255,8 +262,8 @@ static bool http_confirm(struct source_file *base, const struct cancel *cancel, 
     uint8_t byte;
     struct want want = want_of_range(base, 0, 1);
     want.data = &byte;
-    return fetch_piece(
-        file, &(struct piece){.wants = &want, .count = 1, .end = 1, .cancel = cancel}, err);
+    return fetch_parcel(
+        file, &(struct parcel){.wants = &want, .count = 1, .end = 1, .cancel = cancel}, err);
 }
 
 static bool probe(struct fetch *fetch, struct error *err)
@@ -333,7 +340,7 @@ static bool adopt_probe(struct fetch *fetch, struct error *err)
     file->probed = get->start;
     file->base = (struct source_file){.size = file->version.size,
                                       .identity = identity_of(source, file),
-                                      .piece_max = PIECE_MAX,
+                                      .parcel_max = PARCEL_MAX,
                                       .gap_max = GAP_MAX};
     if (get->redirected) {
         file->redirected = get->redirected;

@@ -14,7 +14,7 @@
 
 #include "base/clock.h"
 
-#define PIECE_MAX (16 * MIB)
+#define PARCEL_MAX (16 * MIB)
 #define DIRECT_ALIGNMENT (4 * KIB)
 #define DIRECT_LEAST (256 * KIB) /* Below this, the kernel's read-ahead does better. */
 #define SKIP_MAX (4 * KIB)       /* Copying this much costs about as much as a system call. */
@@ -88,7 +88,7 @@ static struct source_file *local_open(struct source *base, const char *name,
                           nanoseconds(status->st_ctim)};
     file->base = (struct source_file){.size = (uint64_t)status->st_size,
                                       .identity = XXH3_64bits(version, sizeof version) | 1,
-                                      .piece_max = PIECE_MAX,
+                                      .parcel_max = PARCEL_MAX,
                                       .gap_max = 256 * KIB};
     return &file->base;
 }
@@ -115,83 +115,83 @@ static bool check_unchanged(const struct local_file *file, struct error *err)
 
 /* Asks for one byte without waiting. A miss brings that page in, so the place must differ from
  * load to load. mincore() would not do: it hides the pages of files that we may not write. */
-static bool is_cold(const struct local_file *file, const struct piece *piece)
+static bool is_cold(const struct local_file *file, const struct parcel *parcel)
 {
     uint64_t now = clock_ns();
-    uint64_t at = piece->start + XXH3_64bits(&now, sizeof now) % (piece->end - piece->start);
+    uint64_t at = parcel->start + XXH3_64bits(&now, sizeof now) % (parcel->end - parcel->start);
     char byte;
     struct iovec one = {&byte, 1};
     return preadv2(file->fd, &one, 1, (off_t)at, RWF_NOWAIT) < 0 && errno == EAGAIN;
 }
 
-static bool direct_wins(const struct local_file *file, const struct piece *piece)
+static bool direct_wins(const struct local_file *file, const struct parcel *parcel)
 {
     enum direct_io choice = file->base.source->options->direct_io;
-    if (!piece->scratch || choice == DIRECT_IO_NEVER || atomic_load(&file->refuses_direct))
+    if (!parcel->scratch || choice == DIRECT_IO_NEVER || atomic_load(&file->refuses_direct))
         return false;
     /* Other ranks on this host want the rest of a strided slice's pages. */
     return choice == DIRECT_IO_ALWAYS ||
-           (piece->end - piece->start >= DIRECT_LEAST && piece->wants->slice.run_count == 1 &&
-            is_cold(file, piece));
+           (parcel->end - parcel->start >= DIRECT_LEAST && parcel->wants->slice.run_count == 1 &&
+            is_cold(file, parcel));
 }
 
 /* Goes through the scratch buffer, since a tensor's offset in its file is not aligned. Stops at
  * the first trouble, and leaves the rest and the diagnosis to an ordinary read. */
-static void read_direct(struct local_file *file, struct piece *piece)
+static void read_direct(struct local_file *file, struct parcel *parcel)
 {
     char path[32];
     snprintf(path, sizeof path, "/proc/self/fd/%d", file->fd);
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_DIRECT);
-    while (fd >= 0 && piece->start < piece->end) {
-        uint64_t from = round_down(piece->start, DIRECT_ALIGNMENT);
-        uint64_t length = round_up(piece->end - from, DIRECT_ALIGNMENT);
-        ssize_t got = pread(fd, piece->scratch, min_u64(length, PIECE_SCRATCH_SIZE), (off_t)from);
-        if (got < 0 || from + (uint64_t)got <= piece->start)
+    while (fd >= 0 && parcel->start < parcel->end) {
+        uint64_t from = round_down(parcel->start, DIRECT_ALIGNMENT);
+        uint64_t length = round_up(parcel->end - from, DIRECT_ALIGNMENT);
+        ssize_t got = pread(fd, parcel->scratch, min_u64(length, PARCEL_SCRATCH_SIZE), (off_t)from);
+        if (got < 0 || from + (uint64_t)got <= parcel->start)
             break;
-        piece_put(piece, piece->scratch + (piece->start - from),
-                  min_u64(from + (uint64_t)got, piece->end) - piece->start);
+        parcel_put(parcel, parcel->scratch + (parcel->start - from),
+                   min_u64(from + (uint64_t)got, parcel->end) - parcel->start);
     }
-    if (piece->start < piece->end)
+    if (parcel->start < parcel->end)
         atomic_store(&file->refuses_direct, true);
     if (fd >= 0)
         close(fd);
 }
 
 /* Lists where the next stretch of the file goes, up to a gap that is worth a new system call.
- * Moves the piece to its first wanted byte. */
-static int gather_runs(struct piece *piece, struct iovec runs[static BATCH_RUNS], void *skipped)
+ * Moves the parcel to its first wanted byte. */
+static int gather_runs(struct parcel *parcel, struct iovec runs[static BATCH_RUNS], void *skipped)
 {
     size_t hint = 0;
-    uint64_t offset = piece->start;
+    uint64_t offset = parcel->start;
     uint8_t *into;
-    uint64_t length = piece_next_run(piece, &hint, &offset, &into);
-    uint64_t first = length ? offset : piece->end;
+    uint64_t length = parcel_next_run(parcel, &hint, &offset, &into);
+    uint64_t first = length ? offset : parcel->end;
     int count = 0;
     while (length) {
         runs[count++] = (struct iovec){into, length};
         uint64_t end = offset += length;
-        length = piece_next_run(piece, &hint, &offset, &into);
+        length = parcel_next_run(parcel, &hint, &offset, &into);
         if (offset - end > SKIP_MAX || count + 2 > BATCH_RUNS)
             break;
         if (length && offset > end)
             runs[count++] = (struct iovec){skipped, offset - end};
     }
-    piece_advance(piece, first, 0);
+    parcel_advance(parcel, first, 0);
     return count;
 }
 
 /* The kernel copies straight into place. */
-static bool read_buffered(const struct local_file *file, struct piece *piece, struct error *err)
+static bool read_buffered(const struct local_file *file, struct parcel *parcel, struct error *err)
 {
-    if (piece->wants->slice.run_count > 1 && is_cold(file, piece))
-        posix_fadvise(file->fd, (off_t)piece->start, (off_t)(piece->end - piece->start),
+    if (parcel->wants->slice.run_count > 1 && is_cold(file, parcel))
+        posix_fadvise(file->fd, (off_t)parcel->start, (off_t)(parcel->end - parcel->start),
                       POSIX_FADV_WILLNEED);
     struct iovec runs[BATCH_RUNS];
     char skipped[SKIP_MAX];
-    for (int count; (count = gather_runs(piece, runs, skipped)) > 0;) {
-        ssize_t got = preadv(file->fd, runs, count, (off_t)piece->start);
+    for (int count; (count = gather_runs(parcel, runs, skipped)) > 0;) {
+        ssize_t got = preadv(file->fd, runs, count, (off_t)parcel->start);
         if (got > 0)
-            piece_advance(piece, piece->start + (uint64_t)got, (uint64_t)got);
+            parcel_advance(parcel, parcel->start + (uint64_t)got, (uint64_t)got);
         else if (got == 0)
             return changed(err);
         else if (errno != EINTR)
@@ -200,14 +200,14 @@ static bool read_buffered(const struct local_file *file, struct piece *piece, st
     return true;
 }
 
-static bool local_read(struct source_file *base, struct piece *piece, struct error *err)
+static bool local_read(struct source_file *base, struct parcel *parcel, struct error *err)
 {
     struct local_file *file = CONTAINER_OF(base, struct local_file, base);
-    if (!cancel_check(piece->cancel, err))
+    if (!cancel_check(parcel->cancel, err))
         return false;
-    if (direct_wins(file, piece))
-        read_direct(file, piece);
-    return (piece->start == piece->end || read_buffered(file, piece, err)) &&
+    if (direct_wins(file, parcel))
+        read_direct(file, parcel);
+    return (parcel->start == parcel->end || read_buffered(file, parcel, err)) &&
            check_unchanged(file, err);
 }
 

@@ -10,7 +10,10 @@ all: library
 
 library: $(addprefix $(BUILD)/,libnearshard.so libnearshard.a nearshard.pc include/nearshard.h) ## Build libnearshard alone
 
-$(BUILD)/obj/library-parts.a: $(call objects_of,$(call sources_in,base shard))
+# It builds without the server's libraries, as pip does it.
+LIBRARY_SOURCES := $(filter-out base/loop.c base/transfer.c,$(call sources_in,base shard))
+
+$(BUILD)/obj/library-parts.a: $(call objects_of,$(LIBRARY_SOURCES))
 	@rm -f $@
 	$(AR) qcs $@ $^
 

@@ -1,4 +1,4 @@
-#include "shard/loader/model.h"
+#include "shard/loader/checkpoint.h"
 
 #include <stdlib.h>
 
@@ -14,29 +14,33 @@ static const char *const usual_names[] = {
     "model.gguf",
 };
 
-static bool read_header(struct model_file *entry, const struct cancel *cancel, struct error *err)
+struct tensor_file *checkpoint_read_header(struct source_file *file, const struct cancel *cancel,
+                                           struct error *err)
 {
-    struct source_file *file = entry->file;
+    struct tensor_file *header = NULL;
     struct buffer start = {0};
     enum parse_result result;
     uint64_t needed;
     while ((result = tensor_file_parse(text_of(file->name), buffer_text(&start), file->size,
-                                       &entry->header, &needed, err)) == PARSE_MORE) {
+                                       &header, &needed, err)) == PARSE_MORE) {
         size_t have = start.length;
         char *room = buffer_extend(&start, needed - have);
-        if (room ? !source_read(file, have, needed - have, room, cancel, err)
-                 : !error_no_memory(err))
+        if (!room)
+            error_no_memory(err);
+        if (!room || !source_read(file, have, needed - have, room, cancel, err))
             break;
     }
     buffer_free(&start);
-    return result == PARSE_DONE || (result == PARSE_FAILED && source_blame(file, err));
+    if (result == PARSE_FAILED)
+        source_blame(file, err);
+    return result == PARSE_DONE ? header : NULL;
 }
 
 static bool open_shard(void *context, size_t number, const struct cancel *cancel, struct error *err)
 {
-    struct model *model = context;
-    struct model_file *shard = &model->shards[number];
-    const struct model_file *head = &model->head;
+    struct checkpoint *model = context;
+    struct checkpoint_file *shard = &model->shards[number];
+    const struct checkpoint_file *head = &model->head;
     struct buffer name = {0};
     tensor_file_shard_path(head->header, text_of(head->file->name), number, &name);
     bool ok = !name.failed || error_no_memory(err);
@@ -44,12 +48,12 @@ static bool open_shard(void *context, size_t number, const struct cancel *cancel
         *shard = *head;
     else
         ok = ok && (shard->file = source_open(model->source, name.data, cancel, err)) &&
-             read_header(shard, cancel, err);
+             (shard->header = checkpoint_read_header(shard->file, cancel, err));
     buffer_free(&name);
     return ok;
 }
 
-static bool join_shards(struct model *model, struct error *err)
+static bool join_shards(struct checkpoint *model, struct error *err)
 {
     const struct tensor_file **headers = calloc(model->shard_count, sizeof(struct tensor_file *));
     if (!headers)
@@ -61,9 +65,9 @@ static bool join_shards(struct model *model, struct error *err)
     return model->joined || source_blame(model->head.file, err);
 }
 
-bool model_open_head(struct model *model, const struct cancel *cancel, struct error *err)
+static bool read_headers(struct checkpoint *model, const struct cancel *cancel, struct error *err)
 {
-    if (!read_header(&model->head, cancel, err))
+    if (!(model->head.header = checkpoint_read_header(model->head.file, cancel, err)))
         return false;
     size_t count = model->head.header->shard_count;
     if (count == 0) {
@@ -116,9 +120,9 @@ static bool pick_only_head(const struct name_list *list, const char **found, str
     return true;
 }
 
-static bool find_by_listing(struct model *model, const struct cancel *cancel, struct error *err)
+static struct source_file *find_by_listing(struct source *source, const struct cancel *cancel,
+                                           struct error *err)
 {
-    struct source *source = model->source;
     struct name_list list = {0};
     const char *found = NULL;
     bool ok = source->ops->list(source, false, &list, err);
@@ -127,81 +131,81 @@ static bool find_by_listing(struct model *model, const struct cancel *cancel, st
     if (ok && !found)
         ok = error_set(err, ERROR_NOT_FOUND, "%s holds no .safetensors, .gguf or .npy file",
                        source->folder);
-    ok = ok && (model->head.file = source_open(source, found, cancel, err));
+    struct source_file *file = ok ? source_open(source, found, cancel, err) : NULL;
     name_list_free(&list);
-    return ok;
+    return file;
 }
 
-static bool find_head(struct model *model, const struct cancel *cancel, struct error *err)
+struct source_file *checkpoint_find_head(struct source *source, const struct cancel *cancel,
+                                         struct error *err)
 {
     bool refused = true;
     for (size_t i = 0; i < COUNT_OF(usual_names); i++) {
-        if ((model->head.file = source_open(model->source, usual_names[i], cancel, err)))
-            return true;
-        /* Where files can be listed, a refusal hides nothing. */
-        if (model->source->ops->list ? err->kind != ERROR_NOT_FOUND : !source_error_is_absence(err))
-            return false;
+        struct source_file *file = source_open(source, usual_names[i], cancel, err);
+        if (file || !source_lacks_file(source, err))
+            return file;
         refused = refused && err->kind == ERROR_FORBIDDEN;
     }
-    if (model->source->ops->list)
-        return find_by_listing(model, cancel, err);
+    if (source->ops->list)
+        return find_by_listing(source, cancel, err);
     if (refused)
-        return error_set(err, ERROR_FORBIDDEN,
-                         "%s: the server refuses access to every usual file of a model; is a "
-                         "header missing?",
-                         model->source->folder);
-    return error_set(err, ERROR_NOT_FOUND,
-                     "%s has no model.safetensors, index or other usual file of a model, and a "
-                     "server's folder cannot be listed; give the URL of the file",
-                     model->source->folder);
+        error_set(err, ERROR_FORBIDDEN, "%s: the server refuses access; is a header missing?",
+                  source->folder);
+    else
+        error_set(err, ERROR_NOT_FOUND,
+                  "%s has no model.safetensors, index or other usual file of a model, and a "
+                  "server's folder cannot be listed; give the URL of the file",
+                  source->folder);
+    return NULL;
 }
 
-bool model_open_folder(struct model *model, const struct cancel *cancel, struct error *err)
+/* A URL with no slash at its end may still be a folder's. If not, the first failure stands. */
+static void look_in_folder(struct checkpoint *model, const char *location,
+                           const struct cancel *cancel)
 {
-    return find_head(model, cancel, err) && model_open_head(model, cancel, err);
+    struct error as_folder;
+    struct source *folder = source_create(location, true, model->source->options, &as_folder);
+    if (folder && (model->head.file = checkpoint_find_head(folder, cancel, &as_folder))) {
+        source_destroy(model->source);
+        model->source = folder;
+        return;
+    }
+    source_destroy(folder);
 }
 
-/* A URL that ends neither in a slash nor like a tensor file may still be a folder. */
-static bool open_unknown(struct model *model, const char *location, const struct cancel *cancel,
-                         struct error *err)
-{
-    struct error as_file = *err;
-    error_wrap(&as_file, "%s%s", model->source->folder, model->source->leaf);
-    struct source_file *file = source_open(model->source, model->source->leaf, cancel, err);
-    source_close(file);
-    if (file)
-        *err = as_file;
-    if (file || !source_error_is_absence(err))
-        return false;
-    const struct loader_options *options = model->source->options;
-    source_destroy(model->source);
-    model->source = source_create(location, true, options, err);
-    return model->source && model_open_folder(model, cancel, err);
-}
-
-bool model_open(struct model *model, const char *location, const struct loader_options *options,
-                const struct cancel *cancel, struct error *err)
+bool checkpoint_locate(struct checkpoint *model, const char *location,
+                       const struct loader_options *options, const struct cancel *cancel,
+                       struct error *err)
 {
     if (!cancel_check(cancel, err) ||
         !(model->source = source_create(location, false, options, err)))
         return false;
     const char *leaf = model->source->leaf;
     if (!leaf)
-        return model_open_folder(model, cancel, err);
+        return true;
     enum tensor_format format;
-    if (!tensor_format_of(text_of(leaf), &format, err))
-        return open_unknown(model, location, cancel, err);
+    struct error ignored;
     model->head.file = source_open(model->source, leaf, cancel, err);
-    return model->head.file && model_open_head(model, cancel, err);
+    if (!model->head.file && source_lacks_file(model->source, err) &&
+        !tensor_format_of(text_of(leaf), &format, &ignored))
+        look_in_folder(model, location, cancel);
+    return model->head.file;
 }
 
-static void close_file(struct model_file *entry)
+bool checkpoint_read(struct checkpoint *model, const struct cancel *cancel, struct error *err)
+{
+    if (!model->head.file)
+        model->head.file = checkpoint_find_head(model->source, cancel, err);
+    return model->head.file && read_headers(model, cancel, err);
+}
+
+static void close_file(struct checkpoint_file *entry)
 {
     tensor_file_free(entry->header);
     source_close(entry->file);
 }
 
-void model_close(struct model *model)
+void checkpoint_close(struct checkpoint *model)
 {
     tensor_file_free(model->joined);
     for (size_t i = 0; i < model->shard_count; i++)
@@ -210,10 +214,19 @@ void model_close(struct model *model)
     free(model->shards);
     close_file(&model->head);
     source_destroy(model->source);
-    *model = (struct model){0};
+    *model = (struct checkpoint){0};
 }
 
-struct source_file *model_file_of(const struct model *model, const struct tensor *tensor)
+struct source_file *checkpoint_file_of(const struct checkpoint *model, const struct tensor *tensor)
 {
     return model->shards ? model->shards[tensor->shard].file : model->head.file;
+}
+
+struct want checkpoint_want(const struct checkpoint *model, const struct tensor *tensor)
+{
+    struct want want = {.file = checkpoint_file_of(model, tensor),
+                        .file_number = tensor->shard,
+                        .name = tensor->name.data};
+    slice_whole(tensor, &want.slice);
+    return want;
 }

@@ -1,11 +1,11 @@
 /* What a load wants, and the unit in which it is read. No I/O. */
-#ifndef SHARD_LOADER_PIECE_H
-#define SHARD_LOADER_PIECE_H
+#ifndef SHARD_LOADER_PARCEL_H
+#define SHARD_LOADER_PARCEL_H
 
 #include "shard/loader/cancel.h"
 #include "shard/slice.h"
 
-#define PIECE_SCRATCH_SIZE (2 * MIB)
+#define PARCEL_SCRATCH_SIZE (2 * MIB)
 
 struct source_file;
 
@@ -16,14 +16,14 @@ struct want {
     size_t index;       /* The asker's own. */
     struct slice slice;
     const char *name; /* Of the tensor; NULL for a plain range. */
-    struct {
+    struct cut {
         int dim;
         uint64_t start, stop;
     } cut;         /* How a strided slice was asked for, for sources that cut it themselves. */
     uint8_t *data; /* NULL asks for memory from the load's arena. */
     bool in_arena;
-    uint64_t missing; /* Bytes that are not yet part of a finished piece. */
-    struct want *next_ready;
+    uint64_t missing;  /* Bytes that are not yet part of a finished parcel. */
+    struct want *next; /* The engine's until the want is handed over. */
 };
 
 struct tally {
@@ -32,11 +32,11 @@ struct tally {
 };
 
 /* One range of one file, with every want that has bytes in it. For one thread. */
-struct piece {
+struct parcel {
     struct want *wants; /* In the file's order, and not overlapping. */
     size_t count;
     uint64_t start, end; /* `start` moves on as bytes arrive, so a retry resumes. */
-    uint8_t *scratch;    /* PIECE_SCRATCH_SIZE page-aligned bytes for the source; or NULL. */
+    uint8_t *scratch;    /* PARCEL_SCRATCH_SIZE page-aligned bytes for the source; or NULL. */
     struct tally *tally; /* Or NULL. */
     const struct cancel *cancel;
 };
@@ -47,11 +47,12 @@ struct want want_of_range(struct source_file *file, uint64_t offset, uint64_t le
 uint64_t want_end(const struct want *want);
 
 /* Takes the next bytes of the file, and copies the wanted ones into place. */
-void piece_put(struct piece *piece, const uint8_t *bytes, size_t length);
+void parcel_put(struct parcel *parcel, const uint8_t *bytes, size_t length);
 /* Notes that the wanted bytes before `offset` were put in place by other means. */
-void piece_advance(struct piece *piece, uint64_t offset, uint64_t received);
+void parcel_advance(struct parcel *parcel, uint64_t offset, uint64_t received);
 /* The first run of wanted bytes at or after *offset, which moves to its start. *hint starts at 0
- * and keeps the search short. Returns the run's length within the piece, or 0 if there is none. */
-uint64_t piece_next_run(const struct piece *piece, size_t *hint, uint64_t *offset, uint8_t **into);
+ * and keeps the search short. Returns the run's length within the parcel, or 0 if there is none. */
+uint64_t parcel_next_run(const struct parcel *parcel, size_t *hint, uint64_t *offset,
+                         uint8_t **into);
 
 #endif

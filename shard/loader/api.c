@@ -291,8 +291,9 @@ nearshard_status nearshard_load_add_slice(nearshard_load *load, const nearshard_
     const struct tensor *entry = tensor->entry;
     struct want want = checkpoint_want(&load->owner->model, entry);
     want.cut = (struct cut){dim < 0 ? dim + (int)entry->rank : dim, start, stop};
-    return status_of(slice_range(entry, dim, start, stop, &want.slice, &last_error) &&
-                     add_want(load, &want, into, capacity));
+    if (!slice_range(entry, dim, start, stop, &want.slice, &last_error))
+        return status_of(error_wrap(&last_error, "tensor '%s'", want.name));
+    return status_of(add_want(load, &want, into, capacity));
 }
 
 nearshard_status nearshard_load_start(nearshard_load *load, uint64_t memory_limit)

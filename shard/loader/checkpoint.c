@@ -120,8 +120,8 @@ static bool pick_only_head(const struct name_list *list, const char **found, str
     return true;
 }
 
-static struct source_file *find_by_listing(struct source *source, const struct cancel *cancel,
-                                           struct error *err)
+static struct source_file *find_by_listing(struct loader_source *source,
+                                           const struct cancel *cancel, struct error *err)
 {
     struct name_list list = {0};
     const char *found = NULL;
@@ -136,7 +136,7 @@ static struct source_file *find_by_listing(struct source *source, const struct c
     return file;
 }
 
-struct source_file *checkpoint_find_head(struct source *source, const struct cancel *cancel,
+struct source_file *checkpoint_find_head(struct loader_source *source, const struct cancel *cancel,
                                          struct error *err)
 {
     bool refused = true;
@@ -164,7 +164,8 @@ static void look_in_folder(struct checkpoint *model, const char *location,
                            const struct cancel *cancel)
 {
     struct error as_folder;
-    struct source *folder = source_create(location, true, model->source->options, &as_folder);
+    struct loader_source *folder =
+        source_create(location, true, model->source->options, &as_folder);
     if (folder && (model->head.file = checkpoint_find_head(folder, cancel, &as_folder))) {
         source_destroy(model->source);
         model->source = folder;

@@ -12,7 +12,7 @@ struct checkpoint_file {
 
 /* Start from {0}. */
 struct checkpoint {
-    struct source *source;
+    struct loader_source *source;
     struct checkpoint_file head; /* The file that was named or found. */
     struct checkpoint_file
         *shards; /* Those of head.header. The first part of a GGUF is among them. */
@@ -38,7 +38,7 @@ struct want checkpoint_want(const struct checkpoint *model, const struct tensor 
 /* The caller owns the results of these two; on failure they return NULL and fill err. */
 
 /* Opens the file that stands for the model in a source's folder. */
-struct source_file *checkpoint_find_head(struct source *source, const struct cancel *cancel,
+struct source_file *checkpoint_find_head(struct loader_source *source, const struct cancel *cancel,
                                          struct error *err);
 struct tensor_file *checkpoint_read_header(struct source_file *file, const struct cancel *cancel,
                                            struct error *err);

@@ -90,7 +90,7 @@ static bool add_head_and_shards(struct run *run, struct error *err)
 
 static bool choose_names(struct run *run, struct error *err)
 {
-    struct source *source = run->model->source;
+    struct loader_source *source = run->model->source;
     struct name_list *names = &run->download->names;
     if (source->leaf)
         return add_head_and_shards(run, err);
@@ -112,7 +112,7 @@ static bool open_file(void *context, size_t number, const struct cancel *cancel,
 {
     const struct run *run = context;
     const char *name = run->download->names.names[number];
-    struct source *source = run->model->source;
+    struct loader_source *source = run->model->source;
     struct source_file *head = run->model->head.file;
     struct source_file *file =
         head && strcmp(name, head->name) == 0 ? head : source_open(source, name, cancel, err);

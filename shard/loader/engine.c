@@ -104,7 +104,7 @@ static uint64_t prepare_memory(const struct engine *engine, const struct parcel 
 static bool read_parcel(struct engine *engine, struct parcel parcel, struct error *err)
 {
     struct source_file *file = parcel.wants->file;
-    const struct source_ops *ops = file->source->ops;
+    const struct loader_source_ops *ops = file->source->ops;
     uint64_t size = prepare_memory(engine, &parcel);
     if (ops->read(file, &parcel, err)) {
         bool last = atomic_fetch_sub(&engine->unread[parcel.wants->file_number], size) == size;
@@ -214,7 +214,7 @@ static size_t useful_workers(const struct plan *plan)
     return min_u64(parcels, plan->workers);
 }
 
-struct engine *engine_start(const struct source *source, struct want *wants, size_t count,
+struct engine *engine_start(const struct loader_source *source, struct want *wants, size_t count,
                             uint64_t memory_limit, struct tally *tally, const struct cancel *cancel,
                             struct error *err)
 {

@@ -17,7 +17,7 @@ enum engine_step {
 
 /* Borrows all its arguments, and reorders the wants, which are of that source's files. The limit
  * is as nearshard_load_start() describes it. On failure returns NULL and fills err. */
-struct engine *engine_start(const struct source *source, struct want *wants, size_t count,
+struct engine *engine_start(const struct loader_source *source, struct want *wants, size_t count,
                             uint64_t memory_limit, struct tally *tally, const struct cancel *cancel,
                             struct error *err);
 /* Stops the workers, and gives back the memory of the wants not handed over. Accepts NULL. */

@@ -5,13 +5,13 @@
 
 #include "base/task.h"
 
-static struct source *create_from_file_url(struct text path, const struct loader_options *options,
-                                           struct error *err)
+static struct loader_source *
+create_from_file_url(struct text path, const struct loader_options *options, struct error *err)
 {
     text_skip(&path, TEXT("localhost"));
     char *decoded = calloc(1, path.length + 1);
     struct text result;
-    struct source *source = NULL;
+    struct loader_source *source = NULL;
     if (!decoded)
         error_no_memory(err);
     else if (!text_percent_decode(path, decoded, &result) || strlen(decoded) != result.length ||
@@ -23,8 +23,8 @@ static struct source *create_from_file_url(struct text path, const struct loader
     return source;
 }
 
-struct source *source_create(const char *location, bool as_folder,
-                             const struct loader_options *options, struct error *err)
+struct loader_source *source_create(const char *location, bool as_folder,
+                                    const struct loader_options *options, struct error *err)
 {
     if (!location[0]) {
         error_set(err, ERROR_INVALID, "the location is empty; give a path or a URL");
@@ -43,7 +43,7 @@ struct source *source_create(const char *location, bool as_folder,
     return NULL;
 }
 
-void source_destroy(struct source *source)
+void source_destroy(struct loader_source *source)
 {
     if (!source)
         return;
@@ -52,7 +52,7 @@ void source_destroy(struct source *source)
     source->ops->destroy(source);
 }
 
-bool source_lacks_file(const struct source *source, const struct error *err)
+bool source_lacks_file(const struct loader_source *source, const struct error *err)
 {
     /* S3 answers 403 for a missing file to those who may not list its folder. */
     return err->kind == ERROR_NOT_FOUND || (err->kind == ERROR_FORBIDDEN && !source->ops->list);
@@ -69,7 +69,7 @@ size_t source_pick_workers(uint64_t asked, uint64_t stand_in, size_t per_core, s
     return min_u64(max_u64((uint64_t)CPU_COUNT(&cores) * per_core, least), most);
 }
 
-struct source_file *source_open(struct source *source, const char *name,
+struct source_file *source_open(struct loader_source *source, const char *name,
                                 const struct cancel *cancel, struct error *err)
 {
     char *copy = strdup(name);
@@ -135,7 +135,7 @@ static void *do_jobs(void *argument)
     return NULL;
 }
 
-bool source_in_parallel(const struct source *source, size_t count,
+bool source_in_parallel(const struct loader_source *source, size_t count,
                         bool (*job)(void *context, size_t number, const struct cancel *cancel,
                                     struct error *err),
                         void *context, const struct cancel *cancel, struct error *err)

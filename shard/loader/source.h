@@ -10,7 +10,7 @@
 
 /* One version of a file. Reads give that version's bytes or fail with ERROR_CHANGED. */
 struct source_file {
-    struct source *source;
+    struct loader_source *source;
     char *name; /* Within the folder. */
     uint64_t size;
     /* A hash of where the file is and of its version; 0 if there is no telling versions apart. */
@@ -29,9 +29,9 @@ struct name_list {
     size_t count;
 };
 
-struct source_ops {
+struct loader_source_ops {
     /* Leaves the name and source fields to the caller. */
-    struct source_file *(*open)(struct source *source, const char *name,
+    struct source_file *(*open)(struct loader_source *source, const char *name,
                                 const struct cancel *cancel, struct error *err);
     void (*close)(struct source_file *file);
     bool (*read)(struct source_file *file, struct parcel *parcel, struct error *err);
@@ -39,12 +39,12 @@ struct source_ops {
      * each read proves it. */
     bool (*confirm)(struct source_file *file, const struct cancel *cancel, struct error *err);
     /* The files that are not hidden, and those of subfolders if `deep`. NULL if it cannot. */
-    bool (*list)(struct source *source, bool deep, struct name_list *out, struct error *err);
-    void (*destroy)(struct source *source);
+    bool (*list)(struct loader_source *source, bool deep, struct name_list *out, struct error *err);
+    void (*destroy)(struct loader_source *source);
 };
 
-struct source {
-    const struct source_ops *ops;
+struct loader_source {
+    const struct loader_source_ops *ops;
     const struct loader_options *options;
     char *folder;   /* For messages, so without secrets. Empty, or ends in '/'. */
     char *leaf;     /* The file that the location named; NULL if it named the folder. */
@@ -53,15 +53,15 @@ struct source {
 
 /* Borrows the options. With `as_folder`, a location that could be either is a folder. Asks no
  * server. The caller owns the result; on failure returns NULL and fills err. */
-struct source *source_create(const char *location, bool as_folder,
-                             const struct loader_options *options, struct error *err);
+struct loader_source *source_create(const char *location, bool as_folder,
+                                    const struct loader_options *options, struct error *err);
 /* Close its files first. Accepts NULL. */
-void source_destroy(struct source *source);
+void source_destroy(struct loader_source *source);
 /* Whether a failure to open means that there is no such file. */
-bool source_lacks_file(const struct source *source, const struct error *err);
+bool source_lacks_file(const struct loader_source *source, const struct error *err);
 
 /* The caller owns the result; on failure returns NULL and fills err, naming the file. */
-struct source_file *source_open(struct source *source, const char *name,
+struct source_file *source_open(struct loader_source *source, const char *name,
                                 const struct cancel *cancel, struct error *err);
 /* Accepts NULL. */
 void source_close(struct source_file *file);
@@ -73,7 +73,7 @@ bool source_blame(const struct source_file *file, struct error *err);
 
 /* Calls `job` for each number below `count`, on as many threads as suit the source. The first
  * failure cancels the rest and is reported. */
-bool source_in_parallel(const struct source *source, size_t count,
+bool source_in_parallel(const struct loader_source *source, size_t count,
                         bool (*job)(void *context, size_t number, const struct cancel *cancel,
                                     struct error *err),
                         void *context, const struct cancel *cancel, struct error *err);
@@ -84,10 +84,10 @@ void name_list_sort(struct name_list *list);
 void name_list_free(struct name_list *list);
 
 /* For the kinds of source. */
-struct source *local_source_create(const char *path, const struct loader_options *options,
-                                   struct error *err);
-struct source *http_source_create(const char *url, bool as_folder,
-                                  const struct loader_options *options, struct error *err);
+struct loader_source *local_source_create(const char *path, const struct loader_options *options,
+                                          struct error *err);
+struct loader_source *http_source_create(const char *url, bool as_folder,
+                                         const struct loader_options *options, struct error *err);
 /* The first count that is not 0, or else `per_core` for each usable core, within the bounds. */
 size_t source_pick_workers(uint64_t asked, uint64_t stand_in, size_t per_core, size_t least,
                            size_t most);

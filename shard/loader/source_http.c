@@ -22,7 +22,7 @@
 #define FIRST_CONTACT_RETRIES 3     /* A mistyped address should fail soon. */
 
 struct http_source {
-    struct source base;
+    struct loader_source base;
     struct http_client *client;
     char *server;    /* Scheme and authority. */
     char *path;      /* Of the folder, encoded, from one slash to another. */
@@ -387,7 +387,7 @@ static void http_close(struct source_file *base)
     free(file);
 }
 
-static struct source_file *http_open(struct source *base, const char *name,
+static struct source_file *http_open(struct loader_source *base, const char *name,
                                      const struct cancel *cancel, struct error *err)
 {
     struct http_source *source = CONTAINER_OF(base, struct http_source, base);
@@ -407,7 +407,7 @@ static struct source_file *http_open(struct source *base, const char *name,
     return NULL;
 }
 
-static void http_destroy(struct source *base)
+static void http_destroy(struct loader_source *base)
 {
     struct http_source *source = CONTAINER_OF(base, struct http_source, base);
     client_cluster_destroy(source->cluster);
@@ -420,7 +420,7 @@ static void http_destroy(struct source *base)
     free(source);
 }
 
-static const struct source_ops http_ops = {
+static const struct loader_source_ops http_ops = {
     .open = http_open,
     .close = http_close,
     .read = http_read,
@@ -491,8 +491,8 @@ static bool split_url(struct http_source *source, const char *url, bool as_folde
     return leaf.length == 0 || decode_leaf(source, err);
 }
 
-struct source *http_source_create(const char *url, bool as_folder,
-                                  const struct loader_options *options, struct error *err)
+struct loader_source *http_source_create(const char *url, bool as_folder,
+                                         const struct loader_options *options, struct error *err)
 {
     struct http_source *source = calloc(1, sizeof *source);
     if (!source) {

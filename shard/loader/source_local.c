@@ -22,7 +22,7 @@
 #define FOLDER_DEPTH_MAX 32
 
 struct local_source {
-    struct source base;
+    struct loader_source base;
     int folder_fd;
 };
 
@@ -70,7 +70,7 @@ static bool open_regular(struct local_file *file, int folder_fd, const char *nam
     return true;
 }
 
-static struct source_file *local_open(struct source *base, const char *name,
+static struct source_file *local_open(struct loader_source *base, const char *name,
                                       const struct cancel *cancel, struct error *err)
 {
     (void)cancel;
@@ -248,13 +248,14 @@ static bool list_folder(int root, const char *prefix, int depth, struct name_lis
 }
 /* NOLINTEND(misc-no-recursion) */
 
-static bool local_list(struct source *base, bool deep, struct name_list *out, struct error *err)
+static bool local_list(struct loader_source *base, bool deep, struct name_list *out,
+                       struct error *err)
 {
     int root = CONTAINER_OF(base, struct local_source, base)->folder_fd;
     return list_folder(root, "", deep ? 0 : -1, out, err) || error_wrap(err, "%s", base->folder);
 }
 
-static void local_destroy(struct source *base)
+static void local_destroy(struct loader_source *base)
 {
     struct local_source *source = CONTAINER_OF(base, struct local_source, base);
     if (source->folder_fd >= 0)
@@ -262,7 +263,7 @@ static void local_destroy(struct source *base)
     free(source);
 }
 
-static const struct source_ops local_ops = {
+static const struct loader_source_ops local_ops = {
     .open = local_open,
     .close = local_close,
     .read = local_read,
@@ -275,7 +276,7 @@ static bool locate(struct local_source *source, const char *path, struct error *
     struct stat status;
     if (stat(path, &status) != 0)
         return open_failed(err, errno);
-    struct source *base = &source->base;
+    struct loader_source *base = &source->base;
     const char *slash = strrchr(path, '/');
     const char *leaf = slash ? slash + 1 : path;
     if (!S_ISDIR(status.st_mode)) {
@@ -291,8 +292,8 @@ static bool locate(struct local_source *source, const char *path, struct error *
     return source->folder_fd >= 0 || open_failed(err, errno);
 }
 
-struct source *local_source_create(const char *path, const struct loader_options *options,
-                                   struct error *err)
+struct loader_source *local_source_create(const char *path, const struct loader_options *options,
+                                          struct error *err)
 {
     struct local_source *source = calloc(1, sizeof *source);
     if (!source) {

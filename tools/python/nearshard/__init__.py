@@ -1,9 +1,9 @@
 """Loads model weights in parallel from local files, HTTP servers and nearshard clusters.
 
-    tensors = nearshard.load_file("http://127.0.0.1:8470/models/gpt2/", framework="pt")
+tensors = nearshard.load_file("http://127.0.0.1:8470/models/gpt2/", framework="pt")
 
-    for name, tensor in nearshard.iter_tensors(url, rank=1, world_size=4, split={"*.mlp.*": 0}):
-        ...
+for name, tensor in nearshard.iter_tensors(url, rank=1, world_size=4, split={"*.mlp.*": 0}):
+    ...
 """
 
 from ._errors import (

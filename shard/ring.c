@@ -5,7 +5,7 @@
 
 /* What scoring reads for every member, packed together. */
 struct seat {
-    uint64_t id_hash;
+    uint64_t id_hash; /* After mix_begin(). */
     uint32_t weight;
     uint32_t zone; /* Numbered. A member that names none has a number to itself. */
 };
@@ -13,7 +13,7 @@ struct seat {
 struct ring {
     size_t size, zones;
     unsigned replicas;
-    uint64_t total_weight, digest;
+    uint64_t total_weight, top_weight, digest;
     struct seat *seats;
     struct ring_member *members;
 };
@@ -29,10 +29,22 @@ struct choice {
     size_t count, round;
 };
 
+/* mix() in three steps, so that scoring can do without two. The first may be applied to each side
+ * of an XOR apart, and the last changes no bit that a draw keeps. */
+static uint64_t mix_begin(uint64_t x)
+{
+    return x ^ (x >> 30);
+}
+
+static uint64_t mix_middle(uint64_t x)
+{
+    x *= 0xbf58476d1ce4e5b9;
+    return (x ^ (x >> 27)) * 0x94d049bb133111eb;
+}
+
 static uint64_t mix(uint64_t x)
 {
-    x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9;
-    x = (x ^ (x >> 27)) * 0x94d049bb133111eb;
+    x = mix_middle(mix_begin(x));
     return x ^ (x >> 31);
 }
 
@@ -81,20 +93,37 @@ static bool may_choose(const struct ring *ring, const struct choice *choice, siz
     return true;
 }
 
+/* Below this draw, a member of that weight loses to the bid. It spares nearly all members the
+ * logarithm: a cost is more than (2^32 - draw) / ln 2, and ln 2 is under 45/64. */
+static uint64_t least_draw(const struct bid *bid, uint64_t weight)
+{
+    uint64_t reach = (bid->cost * weight / bid->weight + 1) * 45 / 64;
+    return UINT32_MAX - min_u64(reach + 1, UINT32_MAX);
+}
+
+/* The first seat from `seat` on whose hash is at least `least`, or `end`. */
+static const struct seat *skip_losers(const struct seat *seat, const struct seat *end,
+                                      uint64_t begun, uint64_t least)
+{
+#pragma GCC unroll 4
+    for (; seat < end; seat++)
+        if (mix_middle(begun ^ seat->id_hash) >= least)
+            break;
+    return seat;
+}
+
 /* Finds the best `wanted` of the members that may be chosen, best first. */
 static size_t rank(const struct ring *ring, uint64_t block_hash, const struct choice *choice,
                    size_t wanted, struct bid best[static RING_OWNERS_MAX + 1])
 {
     size_t count = 0;
-    uint64_t last_cost = 0, last_weight = 0;
-    const struct seat *end = ring->seats + ring->size;
-    for (const struct seat *seat = ring->seats; seat < end; seat++) {
-        uint32_t draw = (uint32_t)(mix(block_hash ^ seat->id_hash) >> 32) | 1;
-        /* A cost is more than 2^32 - draw, which rules out nearly all without a logarithm. */
-        if ((uint32_t)~draw * last_weight > last_cost * seat->weight)
-            continue;
+    uint64_t begun = mix_begin(block_hash), least = 0;
+    const struct seat *seat = ring->seats, *end = seat + ring->size;
+    for (; (seat = skip_losers(seat, end, begun, least)) < end; seat++) {
+        uint32_t draw = (uint32_t)(mix_middle(begun ^ seat->id_hash) >> 32) | 1;
         uint16_t member = (uint16_t)(seat - ring->seats);
-        if (!may_choose(ring, choice, member))
+        if ((count == wanted && draw < least_draw(&best[count - 1], seat->weight)) ||
+            !may_choose(ring, choice, member))
             continue;
         struct bid bid = {cost_of(draw), seat->weight, member};
         size_t at = count;
@@ -102,10 +131,8 @@ static size_t rank(const struct ring *ring, uint64_t block_hash, const struct ch
             best[at] = best[at - 1];
         best[at] = bid;
         count += count < wanted;
-        if (count == wanted) {
-            last_cost = best[count - 1].cost;
-            last_weight = best[count - 1].weight;
-        }
+        if (count == wanted)
+            least = least_draw(&best[count - 1], ring->top_weight) << 32;
     }
     return count;
 }
@@ -168,9 +195,10 @@ static bool add_member(struct ring *ring, const struct ring_member *member, stru
     *copy = (struct ring_member){strdup(member->id), strdup(member->zone), member->weight};
     if (!copy->id || !copy->zone)
         return error_no_memory(err);
-    seat->id_hash = XXH3_64bits(copy->id, strlen(copy->id));
+    seat->id_hash = mix_begin(XXH3_64bits(copy->id, strlen(copy->id)));
     seat->weight = copy->weight;
     ring->total_weight += copy->weight;
+    ring->top_weight = max_u64(ring->top_weight, copy->weight);
     ring->digest +=
         mix(XXH3_64bits_withSeed(copy->zone, strlen(copy->zone), seat->id_hash) + copy->weight);
     return true;

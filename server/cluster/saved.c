@@ -4,11 +4,11 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/log.h"
 #include "base/pool.h"
+#include "config/small_file.h"
 
 #define SAVED_FORMAT 1
 #define SAVED_SIZE_MAX (32 * MIB)
@@ -139,14 +139,16 @@ static bool restore(struct saved *saved, struct roster *roster, json_t *root, st
 
 static bool load(struct saved *saved, struct roster *roster, struct error *err)
 {
-    FILE *file = fopen(saved->path, "re");
-    if (!file)
-        return errno == ENOENT || error_errno(err, errno, "open it");
-    struct stat status;
-    json_error_t problem = {.text = "it is too large"};
-    bool fits = fstat(fileno(file), &status) == 0 && (uint64_t)status.st_size <= SAVED_SIZE_MAX;
-    json_t *root = fits ? json_loadf(file, 0, &problem) : NULL;
-    fclose(file);
+    if (access(saved->path, F_OK) != 0 && errno == ENOENT)
+        return true;
+    struct buffer file = {0};
+    if (!small_file_read(saved->path, SAVED_SIZE_MAX, &file, err)) {
+        buffer_free(&file);
+        return false;
+    }
+    json_error_t problem;
+    json_t *root = json_loadb(buffer_text(&file).data, file.length, 0, &problem);
+    buffer_free(&file);
     bool ok = root ? restore(saved, roster, root, err)
                    : error_set(err, ERROR_DAMAGED, "%s", problem.text);
     json_decref(root);

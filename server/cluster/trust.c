@@ -1,15 +1,14 @@
 #include "server/cluster/trust.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <openssl/core_names.h>
 #include <openssl/evp.h>
 #include <openssl/rand.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/buffer.h"
 #include "base/metrics.h"
+#include "config/small_file.h"
 
 #define SECRET_FILE_MAX 4096
 #define MAKE_A_SECRET                                                                             \
@@ -48,28 +47,23 @@ static size_t narrow_utf16(char *bytes, size_t length)
     return length / 2 - 1;
 }
 
-static bool read_secret(const char *path, char bytes[static SECRET_FILE_MAX + 1],
-                        struct text *secret, struct error *err)
+/* The secret lies in `file`, which the caller frees in any case. */
+static bool read_secret(const char *path, struct buffer *file, struct text *secret,
+                        struct error *err)
 {
+    struct error cause;
     if (!path)
         return error_set(err, ERROR_INVALID, "a cluster needs a secret: " MAKE_A_SECRET);
-    FILE *file = fopen(path, "re");
-    size_t length = file ? fread(bytes, 1, SECRET_FILE_MAX + 1, file) : 0;
-    bool ok = (file && !ferror(file)) || error_errno(err, errno, "read cluster secret %s", path);
-    if (file)
-        fclose(file);
-    if (!ok) {
-        struct error cause = *err;
-        return error_set(err, ERROR_INVALID, "%s; " MAKE_A_SECRET, cause.message);
-    }
-    *secret = (struct text){bytes, narrow_utf16(bytes, length)};
+    if (!small_file_read(path, SECRET_FILE_MAX, file, &cause))
+        return error_set(err, ERROR_INVALID, "cluster secret: %s; " MAKE_A_SECRET, cause.message);
+    *secret = buffer_text(file);
+    secret->length = narrow_utf16(file->data, file->length);
     text_skip(secret, TEXT("\xef\xbb\xbf"));
     *secret = text_trim(*secret);
-    if (secret->length < TRUST_SECRET_MIN || length > SECRET_FILE_MAX)
-        return error_set(err, ERROR_INVALID,
-                         "the cluster secret in %s must have %d to %d bytes: " MAKE_A_SECRET, path,
-                         TRUST_SECRET_MIN, SECRET_FILE_MAX);
-    return true;
+    return secret->length >= TRUST_SECRET_MIN ||
+           error_set(err, ERROR_INVALID,
+                     "the cluster secret in %s has under %d bytes: " MAKE_A_SECRET, path,
+                     TRUST_SECRET_MIN);
 }
 
 static struct trust *create(struct text secret, const char *node_id, struct error *err)
@@ -92,11 +86,13 @@ static struct trust *create(struct text secret, const char *node_id, struct erro
 
 struct trust *trust_open(const char *secret_file, const char *node_id, struct error *err)
 {
-    char bytes[SECRET_FILE_MAX + 1];
+    struct buffer file = {0};
     struct text secret = {0};
     struct trust *trust =
-        read_secret(secret_file, bytes, &secret, err) ? create(secret, node_id, err) : NULL;
-    OPENSSL_cleanse(bytes, sizeof bytes);
+        read_secret(secret_file, &file, &secret, err) ? create(secret, node_id, err) : NULL;
+    if (file.data)
+        OPENSSL_cleanse(file.data, file.length);
+    buffer_free(&file);
     return trust;
 }
 

@@ -90,7 +90,8 @@ static void on_tick(struct timer *timer)
     struct cluster *cluster = CONTAINER_OF(timer, struct cluster, tick);
     struct context *context = &cluster->context;
     timer_start(timer, context->settings->health_interval);
-    roster_expire(&context->roster, clock_ms(), clock_wall_ms());
+    if (context->has_listing)
+        roster_expire(&context->roster, clock_ms(), clock_wall_ms());
     poll_discovery(cluster);
     health_tick(cluster->health);
     context_review(context);

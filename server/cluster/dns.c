@@ -108,7 +108,7 @@ static void on_answered(struct probe *probe, const struct card *card, const stru
 
 static struct host *next_to_ask(struct dns_discovery *dns)
 {
-    for (size_t seen = 0; seen < dns->host_count; seen++) {
+    for (size_t seen = 0; dns->hosts && seen < dns->host_count; seen++) {
         dns->next_host = (dns->next_host + 1) % dns->host_count;
         struct host *host = &dns->hosts[dns->next_host];
         if (host->must_ask && !host->is_being_asked)

@@ -190,6 +190,8 @@ static void on_keys(struct etcd_call *call, json_t *message)
     json_t *revision = json_object_get(json_object_get(message, "header"), "revision");
     json_t *keys = member_keys(etcd, etcd_read_number(revision) + 1);
     start(etcd, &etcd->watch, "watch", json_pack("{s:o}", "create_request", keys), on_events);
+    if (etcd->watch.context)
+        advance(etcd); /* A renewal may have fallen due, and is what notices a silent watch. */
 }
 
 static void on_put(struct etcd_call *call, json_t *message)

@@ -56,6 +56,7 @@ static void accept_card(struct context *context, struct record *record, const st
         log_warn("member %s places blocks differently, so some are fetched twice: give every node "
                  "the same --replicas and release",
                  member->id);
+    record->check.heard_run = card->node.run;
     record->check.failure_logged = false;
     if (!atomic_exchange(&member->up, true))
         log_info("member %s is up", member->id);
@@ -205,21 +206,19 @@ bool health_hear(struct health *health, const struct card *card)
     struct record *record = roster_find(&context->roster, card->node.id);
     if (!record)
         return true;
-    bool is_known_run = card->node.run == record->profile.run;
-    if (record == context->roster.self || record->member->problems & PROBLEM_DUPLICATE) {
-        if (!is_known_run)
-            note_duplicate(context, record);
-        else if (record != context->roster.self)
+    bool is_self = record == context->roster.self;
+    if (card->node.run == (is_self ? record->profile.run : record->check.heard_run)) {
+        /* That it reaches us does not show that we reach it, so its health stays as it is. */
+        if (!is_self)
             roster_update(&context->roster, record, &card->node);
         return false;
     }
-    if (is_known_run) {
-        /* That it reaches us does not show that we reach it, so its health stays as it is. */
-        roster_update(&context->roster, record, &card->node);
+    if (is_self || record->member->problems & PROBLEM_DUPLICATE) {
+        note_duplicate(context, record);
         return false;
     }
     /* A node that has just started is believed at once. Our own check then confirms it. */
-    if (card->node.run > record->profile.run)
+    if (card->node.run >= record->profile.run)
         accept_card(context, record, card);
     record->check.claimed_run = card->node.run;
     owe_check(record);

@@ -12,6 +12,7 @@ struct check_state {
     bool owed;                /* A check must begin from now on, ahead of routine ones. */
     bool failure_logged;      /* Since it was last up. */
     uint64_t serial;          /* Of the check whose result counts; 0 if there is none. */
+    int64_t heard_run;        /* The run whose own card was last accepted; or 0. */
     int64_t claimed_run;      /* A run that called us, until a check confirms it; or 0. */
     uint64_t duplicate_until; /* Until when it is reported as a duplicate. */
 };

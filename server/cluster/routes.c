@@ -43,12 +43,13 @@ static json_t *report_object(const struct inquiry *inquiry, const struct view *v
     /* An empty object has a block 0 too: its owner looks the object up. */
     uint64_t total = has_size ? max_u64(divide_up(size, BLOCK_SIZE), 1) : 1;
     uint64_t first = min_u64(inquiry->first, total);
-    uint64_t count = min_u64(total - first, BLOCKS_PER_REPLY);
+    uint64_t end = min_u64(first + BLOCKS_PER_REPLY, total);
     uint64_t hash = ring_object_hash(inquiry->origin, inquiry->path);
-    return json_pack(
-        "{s:o, s:I, s:o, s:o}", "size", has_size ? json_integer((json_int_t)size) : json_null(),
-        "block_count", (json_int_t)total, "blocks", ring_report_blocks(view, hash, first, count),
-        "next", first + count < total ? json_integer((json_int_t)(first + count)) : json_null());
+    return json_pack("{s:o, s:I, s:o, s:o}", "size",
+                     has_size ? json_integer((json_int_t)size) : json_null(), "block_count",
+                     (json_int_t)total, "blocks",
+                     ring_report_blocks(view, hash, first, end - first), "next",
+                     end < total ? json_integer((json_int_t)end) : json_null());
 }
 
 /* `inquiry` is NULL for the members alone. */

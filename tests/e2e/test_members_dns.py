@@ -6,7 +6,7 @@ import pytest
 
 from support import Certificates, reserve_port, unavailable, wait_until
 from support.dns import NAME, Dns
-from support.members import await_all_up, await_members, await_ready, members, ring
+from support.members import await_all_up, await_members, members, ring
 
 
 class Service:
@@ -18,7 +18,7 @@ class Service:
 
     def start(self, address, **settings):
         settings = {"listen": f"{address}:{self.port}", "discover": self.url(), **settings}
-        return await_ready(self.cluster.add(**settings).start())
+        return self.cluster.add(**settings).start()
 
     def start_three(self, **settings):
         self.dns.publish("127.0.0.2", "127.0.0.3", "127.0.0.4")
@@ -81,7 +81,7 @@ def test_last_known_members_outlast_an_outage_and_a_restart(service, dns, outage
     digest = service.start_three(grace_period=0, peer_timeout="500ms")
     n1, n2, n3 = service.cluster
     {"stopped": dns.stop, "frozen": dns.freeze, "empty": dns.publish}[outage]()
-    await_ready(n1.restart())
+    n1.restart()
     wait_until(lambda: min(n.metric("cluster_discovery_errors_total") for n in (n1, n2)) >= 2)
     assert await_all_up(service.cluster) == digest
     assert n2.log.count("the last known members keep serving") == 1

@@ -6,7 +6,7 @@ from base64 import b64decode, b64encode
 import pytest
 
 from support import reserve_port, wait_until
-from support.members import await_all_up, await_members, await_ready, members, ring
+from support.members import await_all_up, await_members, members, ring
 
 PREFIX = "/nearshard/members/"
 
@@ -38,12 +38,20 @@ def test_members_register_and_a_restart_moves_nothing(cluster, etcd):
 
     n3.kill()
     await_members([n1, n2], "state", n1="member", n2="member", n3="vanished")
-    assert ring(await_ready(n2.restart()))["digest"] == digest
+    assert ring(n2.restart())["digest"] == digest
     n3.start(listen=f"127.0.0.1:{reserve_port()}", advertise=None)
     await_members(cluster, "url", n1=n1.url, n2=n2.url, n3=n3.url)
     assert await_all_up(cluster) == digest
     assert n1.metric("cluster_changes_total") == changes
     assert cluster.metric("cluster_discovery_errors_total") == 0
+
+
+def test_a_restart_is_seen_at_once_though_etcd_tells_of_it_first(make_cluster, origin, etcd):
+    n1, n2 = make_cluster(origin, 2, etcd=etcd, health_interval="1h").start()
+    n2.kill()
+    assert members(n1.restart(), "health") == {"n1": "up", "n2": "down"}
+    n2.start()
+    assert members(n1, "health") == {"n1": "up", "n2": "up"}
 
 
 def test_a_node_that_was_frozen_past_its_grace_period_returns(cluster):
@@ -89,7 +97,7 @@ def test_last_known_members_outlast_an_outage_and_a_restart(cluster, etcd, outag
         etcd.call("/v3/kv/compaction", {"revision": written["header"]["revision"]})
     {"compacted": etcd.stop, "wiped": etcd.close, "frozen": etcd.freeze}[outage]()
     wait_until(lambda: n2.metric("cluster_discovery_errors_total") >= 2)
-    await_ready(n1.restart())
+    n1.restart()
     assert await_all_up(cluster) == digest
 
     (etcd.thaw if outage == "frozen" else etcd.start)()
@@ -108,7 +116,7 @@ def test_the_next_endpoint_takes_over(make_cluster, origin, etcd):
 
 def test_prefixes_keep_clusters_apart_and_twins_are_reported(cluster):
     n1, n2, n3 = cluster
-    await_ready(n3.start(etcd_prefix="/nearshard2/"))
+    n3.start(etcd_prefix="/nearshard2/")
     await_all_up([n1.start(), n2.start()])
     assert list(members(n3, "health")) == ["n3"]
 

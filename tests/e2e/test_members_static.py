@@ -2,16 +2,16 @@
 
 import json
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support import Certificates, Gate, nearshard, reserve_port, wait_until
+from support import Certificates, Gate, fetch, nearshard, reserve_port, wait_until
 from support.members import (
     HEALTH,
     ScriptedMembers,
     await_all_up,
     await_members,
-    await_ready,
     card,
     check,
     mac,
@@ -37,7 +37,7 @@ def scripted(secret):
 
 def start_listed(cluster, *nodes):
     """Starts these with everyone on their list, whoever is running."""
-    return [await_ready(node.start(peer=cluster.peers())) for node in nodes or cluster]
+    return [node.start(peer=cluster.peers()) for node in nodes or cluster]
 
 
 def await_problem(node, member, words):
@@ -55,16 +55,6 @@ def test_a_node_is_ready_alone_and_its_start_is_seen_at_once(make_cluster, origi
     assert members(first, "health") == members(second, "health") == {"n1": "up", "n2": "up"}
     assert members(first, "zone") == {"n1": None, "n2": "west"}
     assert ring(first)["digest"] == ring(second)["digest"]
-
-
-def test_readiness_waits_for_the_first_checks_but_not_for_ever(make_cluster, origin, scripted):
-    scripted.gate = Gate()
-    (node,) = make_cluster(origin, 1, peer={"silent": scripted.url}, **NO_ROUTINE_CHECKS)
-    node.start()
-    scripted.gate.await_arrivals()
-    assert node.admin("/readyz").status == 503
-    await_ready(node)
-    assert members(node, "health")["silent"] == "down"
 
 
 def test_dead_and_frozen_members_are_down_and_keep_their_place(start_cluster, origin):
@@ -91,7 +81,7 @@ def test_a_restart_moves_nothing_while_a_member_is_down(make_cluster, origin, wi
     await_members([n2], "health", n1="up", n2="up", n3="down")
     if witness == "its disk":
         n2.stop()
-    await_ready(n1.restart())
+    n1.restart()
     assert members(n1, "weight")["n3"] == 7
     assert ring(n1)["digest"] == digest
     assert n1.metric("cluster_changes_total") == 0
@@ -99,7 +89,7 @@ def test_a_restart_moves_nothing_while_a_member_is_down(make_cluster, origin, wi
 
 def test_a_member_taken_off_the_list_stays_a_previous_owner(start_cluster, origin):
     n1, n2, _ = start_cluster(origin)
-    await_ready(await_ready(n1).restart(peer={"n2": n2.url}))
+    n1.restart(peer={"n2": n2.url})
     assert members(n1, "state") == {"n1": "member", "n2": "member", "n3": "gone"}
     assert members(n1, "share") == {"n1": 0.5, "n2": 0.5, "n3": 0}
     assert members(n1, "health")["n3"] == "up"
@@ -112,7 +102,7 @@ def test_an_unusable_saved_list_is_only_a_warning(start_cluster, origin, content
     node.stop()
     saved = node.disk / "members.json"
     saved.write_text(contents)
-    await_ready(node.start()).stop()
+    node.start().stop()
     assert "members.json, is not used" in node.log
     is_later_format = contents == '{"format": 2}'
     assert json.loads(saved.read_text())["format"] == (2 if is_later_format else 1)
@@ -120,24 +110,30 @@ def test_an_unusable_saved_list_is_only_a_warning(start_cluster, origin, content
 
 def test_a_leaving_member_is_out_at_once_until_it_restarts(make_cluster, origin, scripted, secret):
     (node,) = make_cluster(origin, 1, peer={"s": scripted.url}, **NO_ROUTINE_CHECKS)
-    digest = ring(await_ready(node.start()))["digest"]
+    digest = ring(node.start())["digest"]
     assert check(node, secret, card("s", leaving=True)).status == 200
     assert members(node, "state") == {"n1": "member", "s": "leaving"}
     assert members(node, "share") == {"n1": 1, "s": 0}
 
-    assert members(await_ready(node.restart()), "state")["s"] == "leaving"
+    assert members(node.restart(), "state")["s"] == "leaving"
     scripted.changes = {"run": 2}
     assert check(node, secret, card("s", run=2)).status == 200
     assert ring(node)["digest"] == digest
 
 
-def test_checks_are_bounded_and_take_turns_among_many_members(make_cluster, origin, scripted):
+def test_checks_and_the_wait_for_them_are_bounded_among_many_members(
+    make_cluster, origin, scripted
+):
     scripted.gate = Gate()
-    peers = {f"s{number}": scripted.url for number in range(999)}
+    peers = {f"s{number}": f"{scripted.url}/{number}" for number in range(999)}
     (node,) = make_cluster(origin, 1, peer=peers, health_interval="10ms", peer_timeout="1m")
-    node.start()
+    with ThreadPoolExecutor() as pool:
+        started = pool.submit(node.start)
+        scripted.gate.await_arrivals()
+        assert fetch(f"{node}/readyz").status == 503
+        started.result()
+    assert Counter(members(node, "health").values()) == {"up": 1, "down": 999}
     scripted.gate.await_arrivals(64)
-    assert len(ring(node)["members"]) == 1000
     assert scripted.gate.arrivals == 64
     scripted.gate.open()
     wait_until(lambda: node.metric("cluster_members", state="up") == 1000)
@@ -147,7 +143,7 @@ def test_checks_are_bounded_and_take_turns_among_many_members(make_cluster, orig
 def test_checks_prove_the_secret_without_sending_it(start_node, origin, scripted, secret_file):
     settings = {"node_id": "n1", "peer": {"s": scripted.url}, "cluster_secret_file": secret_file}
     proxy = {"http_proxy": f"http://127.0.0.1:{reserve_port()}"}
-    node = await_ready(start_node(origin, env=proxy, **settings, **NO_ROUTINE_CHECKS))
+    node = start_node(origin, env=proxy, **settings, **NO_ROUTINE_CHECKS)
     headers, body = scripted.heard[0]
     claims, _, proof = headers["Nearshard-Proof"].rpartition(" ")
     assert claims.startswith("1 n1 s ")
@@ -156,7 +152,7 @@ def test_checks_prove_the_secret_without_sending_it(start_node, origin, scripted
     assert members(node, "health")["s"] == "up"
 
     scripted.secret = b"a member that replies with another secret"
-    await_ready(node.restart())
+    node.restart()
     assert members(node, "health")["s"] == "down"
     assert "does not prove the cluster secret" in node.log
 

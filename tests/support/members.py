@@ -39,11 +39,6 @@ def await_all_up(nodes):
     return digest
 
 
-def await_ready(node):
-    wait_until(lambda: node.admin("/readyz").status == 200, "readiness")
-    return node
-
-
 def mac(secret, *parts):
     lines = (part if isinstance(part, bytes) else part.encode() for part in parts)
     return hmac.new(secret, b"".join(line + b"\n" for line in lines), "sha256").hexdigest()

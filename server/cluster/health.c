@@ -209,7 +209,7 @@ bool health_hear(struct health *health, const struct card *card)
     bool is_self = record == context->roster.self;
     if (card->node.run == (is_self ? record->profile.run : record->check.heard_run)) {
         /* That it reaches us does not show that we reach it, so its health stays as it is. */
-        if (!is_self)
+        if (!is_self && profile_is_newer(&card->node, &record->profile))
             roster_update(&context->roster, record, &card->node);
         return false;
     }

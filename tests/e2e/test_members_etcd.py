@@ -1,12 +1,15 @@
 """Members from a real etcd."""
 
 import json
+import shutil
+import signal
 from base64 import b64decode, b64encode
 
 import pytest
 
-from support import reserve_port, wait_until
+from support import need_tool, reserve_port, wait_until
 from support.members import await_all_up, await_members, members, ring
+from support.process import Daemon
 
 PREFIX = "/nearshard/members/"
 
@@ -125,3 +128,33 @@ def test_prefixes_keep_clusters_apart_and_twins_are_reported(cluster):
     twin.stop()
     await_members([n1, n2], "problems", n1=[], n2=[])
     await_members([n1], "url", n1=n1.url, n2=n2.url)
+
+
+def test_three_servers_over_tls_outlast_a_frozen_one(make_cluster, origin, servers, certificates):
+    urls = [f"https://127.0.0.1:{reserve_port()}" for _ in range(3)]
+    peer_urls = {name: f"http://127.0.0.1:{reserve_port()}" for name in "abc"}
+    daemons = [Daemon(servers.folder("etcd")) for _ in urls]
+    for daemon, url, (name, peer_url) in zip(daemons, urls, peer_urls.items(), strict=True):
+        flags = {
+            "name": name,
+            "listen-client-urls": url,
+            "advertise-client-urls": url,
+            "listen-peer-urls": peer_url,
+            "initial-advertise-peer-urls": peer_url,
+            "initial-cluster": ",".join(map("=".join, peer_urls.items())),
+            "cert-file": certificates.cert,
+            "key-file": certificates.key,
+            "heartbeat-interval": 30,
+            "election-timeout": 300,
+        }
+        servers.cleanup.callback(shutil.rmtree, daemon.folder)
+        servers.cleanup.callback(daemon.end, signal.SIGKILL)
+        daemon.spawn([need_tool("etcd"), *(f"--{flag}={value}" for flag, value in flags.items())])
+
+    settings = {"peer_ca_file": certificates.ca, "peer_timeout": "1s", "health_interval": "100ms"}
+    cluster = make_cluster(origin, 2, etcd=urls, **settings).start()
+    for daemon in daemons[:2]:
+        daemon.freeze()
+        cluster.add()
+        await_all_up(cluster.start())
+        daemon.thaw()

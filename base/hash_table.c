@@ -2,7 +2,9 @@
 
 #include <stdlib.h>
 
-enum { FIRST_BUCKETS = 64 };
+enum {
+    FIRST_BUCKETS = 64
+};
 
 bool hash_table_init(struct hash_table *table)
 {

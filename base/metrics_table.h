@@ -30,6 +30,8 @@
     X(READ_BYTES_ORIGIN, counter, "read_bytes_total", "tier=\"origin\"", "") \
     X(ROW_HITS, counter, "rows_total", "result=\"hit\"", "Rows read, by whether the row cache had them") \
     X(ROW_MISSES, counter, "rows_total", "result=\"miss\"", "") \
+    X(HEADERS_PARSED, counter, "tensor_headers_total", "result=\"parsed\"", "Headers of tensor files read, once per version") \
+    X(HEADERS_DAMAGED, counter, "tensor_headers_total", "result=\"damaged\"", "") \
     X(RAM_LIMIT, gauge, "ram_limit_bytes", "", "Size of the RAM tier") \
     X(RAM_BLOCKS, gauge, "ram_bytes", "use=\"blocks\"", "RAM tier in use") \
     X(RAM_SMALL, gauge, "ram_bytes", "use=\"small\"", "") \

@@ -33,6 +33,8 @@ enum flow resolve_poll(struct resolve *resolve, struct error *err);
 /* After FLOW_END. Borrowed until closing. */
 const struct object *resolve_object(const struct resolve *resolve);
 enum resolution resolve_resolution(const struct resolve *resolve);
+/* The farthest tier that the look-up needed. */
+enum tier resolve_tier(const struct resolve *resolve);
 /* Keep it open while reading: it holds the first bytes, which came with the look-up. At any
  * time; accepts NULL. */
 void resolve_close(struct resolve *resolve);

@@ -18,6 +18,7 @@ struct lookup {
     int64_t age_limit;    /* For caches on the way; as in struct resolve_options. */
     enum reach reach;
     bool has_fallback; /* A stale object will do, so fail fast rather than retry. */
+    enum tier tier;    /* Set by a source that is not the origin. */
 };
 
 /* Any thread. Takes over `object`, and `first_bytes`, which may be NULL. */
@@ -65,6 +66,9 @@ struct source {
     /* Fails all that it holds with ERROR_CANCELLED, and frees itself. Blocks. */
     void (*close)(struct source *source);
 };
+
+/* The failure for what a source holds when it closes. */
+extern const struct error source_closing;
 
 /* What a block is to this node. */
 enum custody {

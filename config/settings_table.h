@@ -37,7 +37,7 @@
     X(write_timeout, DURATION, "60s", 10, DAY_MS, "How long a client may take none of its reply") \
     X(node_id, STRING, NULL, 0, 128, "This node's stable name in a cluster; by default the host name") \
     X(peer, PEERS, NULL, 0, 4096, "A member of a static cluster; the list may include this node") \
-    X(discover, STRING, NULL, 0, 1024, "Find members by DNS: dns://NAME:PORT") \
+    X(discover, STRING, NULL, 0, 1024, "Find members by DNS: dns://[SERVER:PORT/]NAME:PORT, or dns+https:// for TLS") \
     X(etcd, URLS, NULL, 0, 16, "Find members through this etcd v3 server") \
     X(etcd_prefix, STRING, "/nearshard", 1, 256, "Where this cluster keeps its keys in etcd") \
     X(advertise, URL, NULL, 0, 0, "The URL at which peers reach this node") \

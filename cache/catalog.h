@@ -1,0 +1,66 @@
+/* What this node knows about each name, in bounded memory. Any thread. */
+#ifndef CACHE_CATALOG_H
+#define CACHE_CATALOG_H
+
+#include <pthread.h>
+
+#include "base/hash_table.h"
+#include "cache/object.h"
+#include "cache/s3fifo.h"
+
+/* Look-ups of one name share a request only within a lane. Otherwise one that came from another
+ * node could end up waiting for that same node. */
+enum lookup_lane {
+    LANE_FORWARDED,
+    LANE_DIRECT,
+    LANE_RELAYED,
+    LANE_COUNT
+};
+
+struct catalog_shard {
+    pthread_mutex_t lock; /* Guards its entries, and their inquiries' waiters. */
+    struct hash_table table;
+    struct s3fifo fifo;
+};
+
+/* Times are wall-clock milliseconds, but for checked_ns. */
+struct catalog_entry {
+    struct hash_link link;
+    struct s3fifo_node node;
+    struct catalog_shard *shard;
+    struct origin *origin;
+    struct object *object; /* Or NULL. */
+    struct inquiry *inquiries[LANE_COUNT];
+    uint64_t checked_ns;   /* When the look-up behind this state began. */
+    int64_t missing_until; /* A remembered 404. */
+    int64_t failed_at;     /* When the origin last failed to answer; 0 after it has. */
+    int64_t saved_at;
+    bool disk_checked; /* Its record, if there was one, has been loaded. */
+    bool is_private;   /* The last reply could not be stored, so look-ups are not shared. */
+    uint16_t path_length;
+    char path[];
+};
+
+struct cache;
+struct catalog;
+
+/* Becomes the budget's evictor of metadata. NULL if memory runs out. */
+struct catalog *catalog_create(struct cache *cache);
+/* No look-up may be in flight. Accepts NULL. */
+void catalog_destroy(struct catalog *catalog);
+
+/* Finds or adds the entry and locks its shard. NULL, with nothing locked, if memory runs out. An
+ * entry stays valid while it is locked or has an inquiry. */
+struct catalog_entry *catalog_lock(struct origin *origin, struct text path);
+void catalog_unlock(struct catalog_entry *entry);
+
+/* Under the lock. Makes the object, or NULL, the entry's current one, on disk too. Retains it, and
+ * returns the former one for the caller to release after unlocking. */
+struct object *catalog_replace(struct catalog_entry *entry, struct object *object);
+/* Writes the version's record now that its size is known, if it is still current. */
+void catalog_save(struct version *version);
+/* Blocks on disk. The object that an earlier process recorded, for the caller to release; or NULL.
+ */
+struct object *catalog_load(struct origin *origin, struct text path);
+
+#endif

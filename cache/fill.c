@@ -1,0 +1,229 @@
+#include "cache/fill.h"
+
+#include <stdlib.h>
+
+#include "base/metrics.h"
+#include "cache/disk/store.h"
+#include "cache/parts.h"
+#include "cache/waiter.h"
+
+struct fill_state {
+    struct fill fill;
+    struct piece *piece;
+    struct fill_plan plan;
+    struct task disk_read;
+};
+
+static struct fill_state *state_of(struct fill *fill)
+{
+    return CONTAINER_OF(fill, struct fill_state, fill);
+}
+
+struct fill *fill_create(struct piece *piece, const struct fill_plan *plan)
+{
+    struct fill_state *state = malloc(sizeof *state);
+    if (!state)
+        return NULL;
+    *state = (struct fill_state){.fill = {.version = piece->version,
+                                          .offset = piece->offset,
+                                          .end = piece_end(piece),
+                                          .position = piece->offset,
+                                          .bytes = piece->bytes,
+                                          .reach = plan->reach,
+                                          .priority = plan->priority},
+                                 .piece = piece,
+                                 .plan = *plan};
+    ref_retain(&piece->ref);
+    piece->fill = &state->fill;
+    piece->tier = plan->try_disk ? TIER_DISK : TIER_ORIGIN;
+    metric_add(METRIC_FILLS, 1);
+    return &state->fill;
+}
+
+void fill_discard(struct fill *fill)
+{
+    struct fill_state *state = state_of(fill);
+    metric_add(METRIC_FILLS, -1);
+    piece_release(state->piece);
+    free(state);
+}
+
+void fill_set_tier(struct fill *fill, enum tier tier)
+{
+    state_of(fill)->piece->tier = (uint8_t)tier;
+}
+
+void fill_write(struct fill *fill, uint64_t offset, const uint8_t *data, size_t length)
+{
+    uint64_t from = max_u64(offset, fill->position);
+    uint64_t to = min_u64(offset + length, fill->end);
+    if (from < to)
+        memcpy(fill->bytes + (from - fill->offset), data + (from - offset), to - from);
+}
+
+void fill_publish(struct fill *fill, uint64_t position)
+{
+    position = min_u64(position, fill->end);
+    if (position <= fill->position)
+        return;
+    struct piece *piece = state_of(fill)->piece;
+    fill->position = position;
+    pthread_mutex_lock(&fill->version->lock);
+    piece->ready = (uint32_t)(position - fill->offset);
+    waiters_wake(piece);
+    pthread_mutex_unlock(&fill->version->lock);
+}
+
+/* Under the version's lock. */
+static void settle(struct piece *piece, enum piece_state state)
+{
+    piece->fill = NULL;
+    piece->state = (uint8_t)state;
+    waiters_wake(piece);
+}
+
+static void end(struct fill *fill, enum piece_state state)
+{
+    pthread_mutex_lock(&fill->version->lock);
+    settle(state_of(fill)->piece, state);
+    pthread_mutex_unlock(&fill->version->lock);
+    fill_discard(fill);
+}
+
+static bool is_worth_keeping(const struct fill_state *state, bool is_on_disk)
+{
+    const struct piece *piece = state->piece;
+    switch (state->plan.purpose) {
+    case PIECE_FOR_ROWS:
+        /* Without a disk, the chunks around fetched rows have nowhere else to go. */
+        return !is_on_disk && state->plan.is_owned;
+    case PIECE_FOR_LATER:
+        return !is_on_disk;
+    default:
+        /* A stream that ended early is read back from disk into a piece of the right size. */
+        return !is_on_disk || piece->ready > piece->capacity / 2;
+    }
+}
+
+static void keep(struct fill_state *state)
+{
+    struct piece *piece = state->piece;
+    struct version *version = piece->version;
+    struct cache *cache = version->cache;
+    bool is_on_disk = piece->tier == TIER_DISK;
+    if (!is_on_disk && cache->store && state->plan.is_owned) {
+        ref_retain(&piece->ref);
+        struct span bytes = {.data = piece->bytes, .length = piece->ready, .owner = &piece->ref};
+        store_write(cache->store, version, piece->offset, bytes);
+        is_on_disk = true;
+    }
+    if (!version->retired && is_worth_keeping(state, is_on_disk))
+        kept_add(piece_is_large(piece) ? &cache->kept_blocks : &cache->kept_small, piece,
+                 piece_cost(piece));
+}
+
+/* Other owners copy what came from the origin, once they can find it here. */
+static void replicate(struct piece *piece)
+{
+    struct peer_source *peers = piece->version->cache->peers;
+    if (peers && piece->tier == TIER_ORIGIN && piece->version->cache->settings->replicas > 1)
+        peers->spread(peers, piece->version, piece->offset, piece->ready);
+}
+
+void fill_finish(struct fill *fill)
+{
+    struct piece *piece = state_of(fill)->piece;
+    piece->ready = (uint32_t)(fill->position - fill->offset);
+    bool is_kept = fill->version->storable && piece->ready > 0;
+    if (is_kept)
+        keep(state_of(fill));
+    ref_retain(&piece->ref);
+    end(fill, PIECE_WHOLE);
+    if (is_kept)
+        replicate(piece);
+    piece_release(piece);
+}
+
+void fill_fail(struct fill *fill, const struct error *failure)
+{
+    struct version *version = fill->version;
+    if (failure->kind == ERROR_CHANGED)
+        version_retire(version);
+    struct error *copy = malloc(sizeof *copy);
+    if (copy)
+        *copy = *failure;
+    state_of(fill)->piece->failure = copy;
+    end(fill, PIECE_FAILED);
+}
+
+bool fill_abandon(struct fill *fill)
+{
+    struct piece *piece = state_of(fill)->piece;
+    if (piece->ref.count > 1)
+        return false;
+    /* Readers join under this lock, so none can arrive between the check and the end. */
+    pthread_mutex_lock(&fill->version->lock);
+    bool is_unwanted = piece->ref.count == 1 && !(piece->must_finish && fill->version->storable);
+    if (is_unwanted)
+        settle(piece, PIECE_FAILED);
+    pthread_mutex_unlock(&fill->version->lock);
+    if (is_unwanted) {
+        metric_add(METRIC_FILLS_CANCELLED, 1);
+        fill_discard(fill);
+    }
+    return is_unwanted;
+}
+
+static void send_to_source(struct list *fills)
+{
+    LIST_EACH (link, fills) {
+        struct fill *fill = CONTAINER_OF(link, struct fill, link);
+        if (fill->reach == REACH_CACHE) {
+            struct error miss;
+            error_set(&miss, ERROR_NOT_FOUND, "not in this node's cache");
+            list_remove(link);
+            fill_fail(fill, &miss);
+        }
+    }
+    if (list_is_empty(fills))
+        return;
+    struct version *version = CONTAINER_OF(fills->next, struct fill, link)->version;
+    struct source *source =
+        version->storable ? cache_source(version->origin) : version->origin->source;
+    source->fetch(source, fills);
+}
+
+static void read_from_disk(struct task *task)
+{
+    struct fill *fill = &CONTAINER_OF(task, struct fill_state, disk_read)->fill;
+    if (fill_abandon(fill))
+        return;
+    struct version *version = fill->version;
+    /* The size of a stream may have become known since the piece was planned. */
+    uint64_t stop = min_u64(fill->end, version->size);
+    if (stop <= fill->offset ||
+        store_read(version->cache->store, version, fill->offset, stop, fill->bytes)) {
+        fill->position = max_u64(stop, fill->offset);
+        fill_finish(fill);
+        return;
+    }
+    struct list alone;
+    list_init(&alone);
+    list_append(&alone, &fill->link);
+    fill_set_tier(fill, TIER_ORIGIN);
+    send_to_source(&alone);
+}
+
+void fills_start(struct list *fills)
+{
+    LIST_EACH (link, fills) {
+        struct fill_state *state = state_of(CONTAINER_OF(link, struct fill, link));
+        if (state->plan.try_disk) {
+            list_remove(link);
+            state->disk_read.run = read_from_disk;
+            pool_submit(state->fill.version->cache->disk_readers, &state->disk_read,
+                        state->fill.priority);
+        }
+    }
+    send_to_source(fills);
+}

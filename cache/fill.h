@@ -1,0 +1,23 @@
+/* The life of a fill: to the disk tier if that has the bytes, else to a source, and at the end
+ * into the tiers that should keep them. Sources see only cache/source.h. Any thread. */
+#ifndef CACHE_FILL_H
+#define CACHE_FILL_H
+
+#include "cache/piece.h"
+
+struct fill_plan {
+    enum piece_purpose purpose;
+    enum priority priority;
+    enum reach reach;
+    bool try_disk; /* The disk tier has the bytes, or may. */
+    bool is_owned; /* They belong on this node's disk. */
+};
+
+/* Retains the piece, and becomes its fill. NULL if memory runs out. */
+struct fill *fill_create(struct piece *piece, const struct fill_plan *plan);
+/* Undoes fill_create() for a piece that nobody else has seen. */
+void fill_discard(struct fill *fill);
+/* Starts every fill on the list, which are of one version, and empties it. */
+void fills_start(struct list *fills);
+
+#endif

@@ -1,0 +1,92 @@
+/* Gets errands done at an HTTP origin: queues them by priority within the connection limit, and
+ * sees to redirects, mirrors, retries and time limits. Everything here is for the origin's loop. */
+#ifndef CACHE_ORIGIN_EXCHANGE_H
+#define CACHE_ORIGIN_EXCHANGE_H
+
+#include "cache/inbox.h"
+#include "cache/origin/endpoints.h"
+#include "cache/origin/http_reply.h"
+#include "cache/origin/origin.h"
+
+struct http_origin {
+    struct source source;
+    struct origin *origin;
+    struct loop *loop;
+    struct inbox inbox;
+    struct transfers *transfers;
+    struct endpoints endpoints;
+    struct list streams;
+
+    /* Exchanges: waiting for a connection, on one, and waiting out a delay. */
+    struct list queued[PRIORITY_COUNT], running, resting;
+    size_t running_count;
+    struct task dispatch; /* Post it, from any thread, when priorities have changed. */
+    struct timer tick;
+};
+
+/* What an errand makes of an attempt so far. */
+enum verdict {
+    VERDICT_GO_ON,
+    VERDICT_PAUSE, /* From `body`: the same bytes come again after errand_resume(). */
+    VERDICT_DONE,
+    VERDICT_AGAIN,   /* Ask again, after delay_ms. This is no failure. */
+    VERDICT_RETRY,   /* A failure that may pass. */
+    VERDICT_REFUSED, /* This endpoint cannot do it. From the authority, that is final. */
+};
+
+struct errand;
+
+/* Those that give a verdict fill errand->error for the two failures. */
+struct errand_ops {
+    enum priority (*priority)(struct errand *errand);
+    /* Asked now and then. If true, `end` follows. May be NULL. */
+    bool (*is_pointless)(struct errand *errand);
+    /* Adds headers and options for an attempt. */
+    void (*prepare)(struct errand *errand, struct transfer *transfer);
+    /* For 2xx, 304 and 416; the exchange deals with other statuses. */
+    enum verdict (*head)(struct errand *errand, const struct http_reply *reply);
+    enum verdict (*body)(struct errand *errand, const uint8_t *data, size_t length);
+    /* The whole body has come. */
+    enum verdict (*complete)(struct errand *errand);
+    /* Frees the errand. `failure` is NULL if it is done or pointless. */
+    void (*end)(struct errand *errand, const struct error *failure);
+};
+
+/* Lives inside its owner, who sets the first group. */
+struct errand {
+    const struct errand_ops *ops;
+    struct http_origin *http;
+    struct text path;
+    struct text via; /* Passed on, before this node's own name. */
+    bool fails_fast; /* No second try at any endpoint. */
+    bool progressed; /* Set it when new bytes have come: failures then count from zero. */
+    uint64_t delay_ms;
+
+    struct exchange *exchange;
+    struct error error;
+};
+
+void exchanges_init(struct http_origin *http);
+/* Once the loop has stopped. Ends every errand with a failure. */
+void exchanges_close(struct http_origin *http);
+/* Whether errands that clients wait for are waiting for a connection. */
+bool exchanges_are_crowded(const struct http_origin *http);
+
+/* `end` may be called before this returns. */
+void errand_start(struct errand *errand);
+/* From `body`: the rest of the reply, and all else, goes to the successor. No `end` is called. */
+void errand_hand_over(struct errand *errand, struct errand *successor);
+/* Harmless if it is not paused. Not from within an errand's own calls. */
+void errand_resume(struct errand *errand);
+
+/* Of the attempt under way. */
+const struct transfer *errand_transfer(const struct errand *errand);
+/* Whether it is at a mirror that is only a stand-in for the first. */
+bool errand_is_at_later_mirror(const struct errand *errand);
+bool errand_is_at_mirror(const struct errand *errand);
+
+/* Sets errand->error and returns the verdict. */
+enum verdict errand_fail(struct errand *errand, enum verdict verdict, enum error_kind kind,
+                         const char *format, ...) PRINTF_LIKE(4, 5);
+
+#endif

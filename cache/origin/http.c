@@ -1,0 +1,75 @@
+#include "cache/origin/http.h"
+
+#include <stdlib.h>
+
+#include "cache/origin/errands.h"
+
+static struct http_origin *http_of(struct source *source)
+{
+    return CONTAINER_OF(source, struct http_origin, source);
+}
+
+static void deliver(struct inbox *inbox, struct list *lookups, struct list *fills)
+{
+    struct http_origin *http = CONTAINER_OF(inbox, struct http_origin, inbox);
+    for (struct list *link; (link = list_pop(lookups));)
+        http_probe(http, CONTAINER_OF(link, struct lookup, link));
+    for (struct list *link; (link = list_pop(fills));) {
+        struct fill *fill = CONTAINER_OF(link, struct fill, link);
+        if (fill->version->access == ACCESS_RANGES)
+            http_fetch_range(http, fill);
+        else
+            http_fetch_from_stream(http, fill);
+    }
+}
+
+static void look_up(struct source *source, struct lookup *lookup)
+{
+    inbox_put_lookup(&http_of(source)->inbox, lookup);
+}
+
+static void fetch(struct source *source, struct list *fills)
+{
+    inbox_put_fills(&http_of(source)->inbox, fills);
+}
+
+static void hasten(struct source *source)
+{
+    loop_post(http_of(source)->loop, &http_of(source)->dispatch);
+}
+
+static void close_http(struct source *source)
+{
+    struct http_origin *http = http_of(source);
+    loop_stop(http->loop);
+    exchanges_close(http);
+    inbox_close(&http->inbox);
+    transfers_destroy(http->transfers);
+    loop_destroy(http->loop);
+    free(http);
+}
+
+struct source *http_source_open(struct origin *origin, struct error *err)
+{
+    struct http_origin *http = calloc(1, sizeof *http);
+    if (!http) {
+        error_no_memory(err);
+        return NULL;
+    }
+    http->loop = loop_create("origin", err);
+    if (!http->loop) {
+        free(http);
+        return NULL;
+    }
+    http->source = (struct source){look_up, fetch, hasten, close_http};
+    http->origin = origin;
+    inbox_init(&http->inbox, http->loop, deliver);
+    endpoints_init(&http->endpoints, origin->settings);
+    list_init(&http->streams);
+    exchanges_init(http);
+    http->transfers = transfers_create(http->loop, origin->settings->connections, err);
+    if (http->transfers)
+        return &http->source;
+    close_http(&http->source);
+    return NULL;
+}

@@ -1,0 +1,10 @@
+/* An origin that is an HTTP server, with its mirrors. It works on a loop of its own. */
+#ifndef CACHE_ORIGIN_HTTP_H
+#define CACHE_ORIGIN_HTTP_H
+
+#include "cache/origin/origin.h"
+
+/* The source closes itself. On failure returns NULL and fills err. */
+struct source *http_source_open(struct origin *origin, struct error *err);
+
+#endif

@@ -1,0 +1,54 @@
+#include "cache/origin/origin.h"
+
+#include "cache/origin/directory.h"
+#include "cache/origin/http.h"
+
+bool origin_open(struct origin *origin, struct cache *cache, const struct origin_settings *settings,
+                 struct error *err)
+{
+    origin->cache = cache;
+    origin->settings = settings;
+    origin->name = text_of(settings->name);
+    struct text url = text_of(settings->url);
+    if (!key_derive(&origin->identity, &url, 1))
+        return error_no_memory(err);
+    origin->source = settings->kind == ORIGIN_DIRECTORY ? directory_source_open(origin, err)
+                                                        : http_source_open(origin, err);
+    return origin->source || error_wrap(err, "origin %s", settings->name);
+}
+
+void origin_close(struct origin *origin)
+{
+    if (origin->source)
+        origin->source->close(origin->source);
+    origin->source = NULL;
+}
+
+/* Some servers take a backslash for a slash. */
+static bool has_dot_part(struct text part)
+{
+    for (struct text name; text_split(&part, '\\', &name);)
+        if (text_equals(name, TEXT(".")) || text_equals(name, TEXT("..")))
+            return true;
+    return false;
+}
+
+bool origin_check_path(struct text path, struct error *err)
+{
+    if (path.length == 0)
+        return error_set(err, ERROR_INVALID, "the path is empty: name an object after the origin");
+    if (path.length > OBJECT_PATH_MAX)
+        return error_set(err, ERROR_INVALID, "the path has %zu bytes; the limit is %d", path.length,
+                         OBJECT_PATH_MAX);
+    if (memchr(path.data, '\0', path.length))
+        return error_set(err, ERROR_INVALID, "the path holds a NUL byte");
+    for (struct text part; text_split(&path, '/', &part);) {
+        if (part.length == 0)
+            return error_set(err, ERROR_INVALID,
+                             "the path has an empty part: remove the doubled or final slash");
+        if (has_dot_part(part))
+            return error_set(err, ERROR_INVALID,
+                             "the path has a \".\" or \"..\" part: give the object's own path");
+    }
+    return true;
+}

@@ -1,0 +1,56 @@
+/* What a cache is made of. Only for files under cache/. */
+#ifndef CACHE_PARTS_H
+#define CACHE_PARTS_H
+
+#include "base/pool.h"
+#include "cache/cache.h"
+#include "cache/origin/origin.h"
+#include "cache/ram/budget.h"
+#include "cache/ram/kept.h"
+#include "cache/version_state.h"
+
+struct cache {
+    const struct settings *settings;
+    char via_name[32];
+
+    struct budget budget;
+    struct slabs *slabs;
+    struct kept kept_blocks, kept_small;
+    struct rows *rows;
+    _Atomic uint64_t ahead_bytes; /* Fetched ahead and not yet reached by a reader. */
+
+    struct version_registry versions;
+    struct catalog *catalog;
+    struct store *store; /* NULL without a disk tier. */
+    struct pool *disk_readers;
+
+    struct loop *loop; /* For work that no request waits for. */
+    struct timer housekeeping;
+    struct prefetcher *prefetcher;
+
+    struct peer_source *peers; /* NULL for a node alone. */
+    struct origin *origins;
+    size_t origin_count;
+};
+
+static inline struct source *cache_source(const struct origin *origin)
+{
+    struct peer_source *peers = origin->cache->peers;
+    return peers ? &peers->source : origin->source;
+}
+
+static inline enum custody cache_custody(struct origin *origin, struct text path, uint64_t block)
+{
+    struct peer_source *peers = origin->cache->peers;
+    return peers ? peers->custody(peers, origin, path, block) : CUSTODY_FIRST;
+}
+
+/* What a version that may not be stored needs, this node fetches itself. */
+static inline enum custody version_custody(const struct version *version, uint64_t offset)
+{
+    return version->storable ? cache_custody(version->origin, version->path,
+                                             version_placed_block(version, offset))
+                             : CUSTODY_FIRST;
+}
+
+#endif

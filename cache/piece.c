@@ -1,0 +1,380 @@
+#include "cache/piece.h"
+
+#include <stdlib.h>
+
+#include "base/metrics.h"
+#include "cache/disk/store.h"
+#include "cache/fill.h"
+#include "cache/parts.h"
+#include "cache/ram/slabs.h"
+
+/* What a download gets at a time when there is no room for a block. */
+#define SHRUNK_PIECE_SIZE (256 * KIB)
+
+struct extent {
+    uint64_t offset, end;
+};
+
+static bool needs_slab(uint64_t capacity)
+{
+    return capacity > SLAB_SIZE / 2;
+}
+
+static uint32_t cost_of(uint64_t capacity)
+{
+    return (uint32_t)(needs_slab(capacity) ? SLAB_SIZE
+                                           : sizeof(struct piece) + S3FIFO_GHOST_BYTES + capacity);
+}
+
+static enum ram_use use_of(uint64_t capacity)
+{
+    return needs_slab(capacity) ? RAM_BLOCKS : RAM_SMALL;
+}
+
+bool piece_is_large(const struct piece *piece)
+{
+    return needs_slab(piece->capacity);
+}
+
+uint32_t piece_cost(const struct piece *piece)
+{
+    return cost_of(piece->capacity);
+}
+
+static struct piece **chain_of(struct version *version, uint64_t offset)
+{
+    return &version->chains[offset / BLOCK_SIZE % version->chain_count];
+}
+
+static void end_read_ahead(struct piece *piece)
+{
+    if (piece->is_ahead && atomic_exchange(&piece->is_ahead, false))
+        piece->version->cache->ahead_bytes -= piece->capacity;
+}
+
+static void destroy(struct ref *ref)
+{
+    struct piece *piece = CONTAINER_OF(ref, struct piece, ref);
+    struct version *version = piece->version;
+    pthread_mutex_lock(&version->lock);
+    struct piece **at = chain_of(version, piece->offset);
+    while (*at && *at != piece)
+        at = &(*at)->next;
+    if (*at)
+        *at = piece->next;
+    pthread_mutex_unlock(&version->lock);
+
+    end_read_ahead(piece);
+    if (piece_is_large(piece))
+        slab_return(version->cache->slabs, piece->bytes, piece->was_spliced);
+    budget_release(&version->cache->budget, use_of(piece->capacity), piece_cost(piece));
+    free(piece->failure);
+    free(piece);
+    version_release(version);
+}
+
+void piece_release(struct piece *piece)
+{
+    if (piece)
+        ref_release(&piece->ref);
+}
+
+static struct piece *allocate(struct version *version, struct extent extent, bool may_overdraw)
+{
+    struct cache *cache = version->cache;
+    uint64_t capacity = extent.end - extent.offset;
+    if (!budget_reserve(&cache->budget, use_of(capacity), cost_of(capacity), may_overdraw))
+        return NULL;
+    bool large = needs_slab(capacity);
+    struct piece *piece = malloc(sizeof *piece + (large ? 0 : capacity));
+    uint8_t *bytes = !piece ? NULL : large ? slab_take(cache->slabs) : (uint8_t *)(piece + 1);
+    if (!bytes) {
+        free(piece);
+        budget_release(&cache->budget, use_of(capacity), cost_of(capacity));
+        return NULL;
+    }
+    *piece = (struct piece){.version = version_retain(version),
+                            .offset = extent.offset,
+                            .capacity = (uint32_t)capacity,
+                            .bytes = bytes};
+    ref_init(&piece->ref, destroy);
+    list_init(&piece->waiters);
+    return piece;
+}
+
+/* Under the version's lock. A peer's read joins no fill that might be forwarded, since that could
+ * close a cycle; one that must be answered from the cache joins only what the cache has. */
+static bool may_join(const struct piece *piece, enum reach reach)
+{
+    if (piece->state != PIECE_FILLING)
+        return piece->state == PIECE_WHOLE;
+    enum reach fill_reach = piece->fill->reach;
+    return fill_reach == reach || (reach == REACH_ANYWHERE && fill_reach == REACH_ORIGIN);
+}
+
+/* Under the version's lock. Prefers a piece that is whole. */
+static struct piece *find(struct version *version, struct extent wanted, enum reach reach)
+{
+    struct piece *best = NULL;
+    for (struct piece *piece = *chain_of(version, wanted.offset); piece; piece = piece->next) {
+        if (piece->offset > wanted.offset || piece_end(piece) < wanted.end ||
+            piece->ref.count == 0 || !may_join(piece, reach))
+            continue;
+        best = piece;
+        if (piece->state == PIECE_WHOLE)
+            break;
+    }
+    return best && ref_try_retain(&best->ref) ? best : NULL;
+}
+
+static struct piece *find_locking(struct version *version, struct extent wanted, enum reach reach)
+{
+    pthread_mutex_lock(&version->lock);
+    struct piece *piece = find(version, wanted, reach);
+    pthread_mutex_unlock(&version->lock);
+    return piece;
+}
+
+static void raise_priority(struct piece *piece, enum priority priority)
+{
+    if (piece->state != PIECE_FILLING)
+        return;
+    pthread_mutex_lock(&piece->version->lock);
+    bool rises = piece->fill && priority < piece->fill->priority;
+    if (rises)
+        piece->fill->priority = priority;
+    pthread_mutex_unlock(&piece->version->lock);
+    struct source *source = cache_source(piece->version->origin);
+    if (rises && source->hasten)
+        source->hasten(source);
+}
+
+void piece_reach(struct piece *piece, enum priority priority)
+{
+    end_read_ahead(piece);
+    raise_priority(piece, priority);
+}
+
+void piece_forgo(struct piece *piece)
+{
+    if (piece) {
+        end_read_ahead(piece);
+        piece->was_read = true;
+    }
+    piece_release(piece);
+}
+
+static struct extent widen(const struct version *version, struct extent extent, uint64_t unit)
+{
+    return (struct extent){round_down(extent.offset, unit),
+                           min_u64(round_up(extent.end, unit), version->size)};
+}
+
+static bool is_on_disk(const struct version *version, struct extent extent)
+{
+    struct store *store = version->cache->store;
+    return store && version->storable &&
+           store_presence(store, version, extent.offset, extent.end) != STORE_LACKS;
+}
+
+/* Decides how much to bring in for a request, and from where. */
+static struct extent plan_fill(const struct piece_request *request, struct fill_plan *plan)
+{
+    const struct version *version = request->version;
+    struct extent wanted = {request->offset, request->end};
+    struct extent block = widen(version, wanted, BLOCK_SIZE);
+    enum custody custody = version_custody(version, wanted.offset);
+    *plan = (struct fill_plan){
+        .purpose = request->purpose,
+        .priority = request->priority,
+        .reach = custody == CUSTODY_FIRST && request->reach == REACH_ANYWHERE ? REACH_ORIGIN
+                                                                              : request->reach,
+        .is_owned = custody != CUSTODY_NONE || request->reach == REACH_ORIGIN,
+        .try_disk = is_on_disk(version, wanted),
+    };
+    bool is_download = request->purpose == PIECE_FOR_DOWNLOAD;
+    bool is_rows = request->purpose == PIECE_FOR_ROWS;
+    if (plan->try_disk && is_download && is_on_disk(version, block))
+        return block;
+    if (plan->try_disk)
+        return widen(version, wanted, is_rows ? PAGE_BYTES : CHUNK_SIZE);
+    if (is_rows && !plan->is_owned)
+        return wanted;
+    return is_download || version->access != ACCESS_RANGES ? block
+                                                           : widen(version, wanted, CHUNK_SIZE);
+}
+
+/* Memory for read-ahead must leave as much for the blocks that clients are waiting for. */
+static struct piece *allocate_ahead(struct version *version, struct extent extent)
+{
+    struct cache *cache = version->cache;
+    uint64_t length = extent.end - extent.offset;
+    uint64_t backlog = cache->store ? store_backlog(cache->store) : 0;
+    if (cache->ahead_bytes + backlog + length > budget_room(&cache->budget, RAM_BLOCKS) / 2)
+        return NULL;
+    struct piece *piece = allocate(version, extent, false);
+    if (piece) {
+        piece->is_ahead = true;
+        cache->ahead_bytes += length;
+    }
+    return piece;
+}
+
+static struct piece *allocate_for(const struct piece_request *request, struct extent extent,
+                                  const struct fill_plan *plan)
+{
+    struct version *version = request->version;
+    if (request->priority >= PRIORITY_AHEAD)
+        return allocate_ahead(version, extent);
+    bool can_shrink = request->purpose == PIECE_FOR_DOWNLOAD &&
+                      extent.end - extent.offset > SHRUNK_PIECE_SIZE &&
+                      (plan->try_disk || version->access == ACCESS_RANGES);
+    struct piece *piece = allocate(version, extent, !can_shrink);
+    if (piece || !can_shrink)
+        return piece;
+    /* Memory that is waiting for a disk will be free soon, and smaller pieces would add to it. */
+    struct store *store = version->cache->store;
+    if (store && store_backlog(store) >= BLOCK_SIZE)
+        return NULL;
+    extent.offset = round_down(request->offset, CHUNK_SIZE);
+    extent.end = min_u64(extent.end, extent.offset + SHRUNK_PIECE_SIZE);
+    return allocate(version, extent, true);
+}
+
+/* The first chunk came with the look-up; the origin need not send it twice. */
+static void reuse_first_chunk(struct piece *piece)
+{
+    if (piece->offset != 0 || piece->capacity <= CHUNK_SIZE)
+        return;
+    struct piece *first = find_locking(piece->version, (struct extent){0, CHUNK_SIZE}, REACH_CACHE);
+    if (first && first->state == PIECE_WHOLE && first->ready >= CHUNK_SIZE) {
+        fill_write(piece->fill, 0, first->bytes, CHUNK_SIZE);
+        piece->fill->position = CHUNK_SIZE;
+    }
+    piece_release(first);
+}
+
+/* Lists a new piece, unless another thread has just listed one that serves: returns that. */
+static struct piece *list_or_find(struct piece *piece, struct extent wanted, enum reach reach)
+{
+    struct version *version = piece->version;
+    pthread_mutex_lock(&version->lock);
+    struct piece *rival = find(version, wanted, reach);
+    if (!rival) {
+        struct piece **chain = chain_of(version, piece->offset);
+        piece->next = *chain;
+        *chain = piece;
+    }
+    pthread_mutex_unlock(&version->lock);
+    if (rival) {
+        fill_discard(piece->fill);
+        piece_release(piece);
+    }
+    return rival;
+}
+
+static struct piece *create(const struct piece_request *request, struct list *fills)
+{
+    struct fill_plan plan;
+    struct extent extent = plan_fill(request, &plan);
+    struct piece *piece = allocate_for(request, extent, &plan);
+    struct fill *fill = piece ? fill_create(piece, &plan) : NULL;
+    if (!fill) {
+        piece_release(piece);
+        return NULL;
+    }
+    if (!plan.try_disk)
+        reuse_first_chunk(piece);
+    struct extent wanted = {request->offset, min_u64(request->end, piece_end(piece))};
+    struct piece *rival = list_or_find(piece, wanted, request->reach);
+    if (rival)
+        return rival;
+    list_append(fills, &fill->link);
+    return piece;
+}
+
+struct piece *piece_open(const struct piece_request *request, struct list *fills)
+{
+    struct extent wanted = {request->offset, request->end};
+    struct piece *piece = find_locking(request->version, wanted, request->reach);
+    if (!piece)
+        piece = create(request, fills);
+    if (piece)
+        raise_priority(piece, request->priority);
+    return piece;
+}
+
+struct fill *fill_offer(struct version *version, uint64_t offset, uint64_t length,
+                        struct piece **piece)
+{
+    struct extent extent = {offset, min_u64(offset + length, version->size)};
+    struct store *store = version->cache->store;
+    if (piece)
+        *piece = NULL;
+    if (extent.end <= offset || (store && version->storable &&
+                                 store_presence(store, version, offset, extent.end) == STORE_HAS))
+        return NULL;
+    struct piece *held = find_locking(version, extent, REACH_ORIGIN);
+    struct piece *fresh = held ? NULL : allocate(version, extent, piece != NULL);
+    struct fill_plan plan = {.purpose = piece ? PIECE_FOR_RANGE : PIECE_FOR_LATER,
+                             .priority = PRIORITY_BACKGROUND,
+                             .reach = REACH_ORIGIN,
+                             .is_owned = true};
+    struct fill *fill = fresh ? fill_create(fresh, &plan) : NULL;
+    if (fill) {
+        fresh->must_finish = true;
+        held = list_or_find(fresh, extent, REACH_ORIGIN);
+        fill = held ? NULL : fill;
+        held = held ? held : fresh;
+    } else {
+        piece_release(fresh);
+    }
+    if (piece)
+        *piece = held;
+    else
+        piece_forgo(held);
+    return fill;
+}
+
+bool piece_count_hit(struct piece *piece)
+{
+    bool is_first = !piece->was_read && !atomic_exchange(&piece->was_read, true);
+    if (is_first || piece->state != PIECE_WHOLE)
+        return false;
+    /* The disk's copy of what is hot in RAM is never read, and would look cold. */
+    struct store *store = piece->version->cache->store;
+    if (s3fifo_touch(&piece->node) && store)
+        store_touch(store, piece->version, piece->offset);
+    return true;
+}
+
+void piece_count_bytes(const struct piece *piece, bool is_hit, size_t length, enum tier *farthest)
+{
+    static const enum metric metrics[] = {[TIER_RAM] = METRIC_READ_BYTES_RAM,
+                                          [TIER_DISK] = METRIC_READ_BYTES_DISK,
+                                          [TIER_PEER] = METRIC_READ_BYTES_PEER,
+                                          [TIER_ORIGIN] = METRIC_READ_BYTES_ORIGIN};
+    enum tier tier = is_hit ? TIER_RAM : piece->tier;
+    metric_add(metrics[tier], (int64_t)length);
+    if (tier > *farthest)
+        *farthest = tier;
+}
+
+/* A lent slab needs fresh pages when it is reused. That pays only if it is read more than once. */
+bool piece_lend(struct piece *piece)
+{
+    if (!piece->was_spliced && piece_is_large(piece) && piece->state == PIECE_WHOLE &&
+        piece->node.uses > 0)
+        piece->was_spliced = true;
+    return piece->was_spliced;
+}
+
+void pieces_doom(struct version *version)
+{
+    struct cache *cache = version->cache;
+    pthread_mutex_lock(&version->lock);
+    for (size_t i = 0; i < version->chain_count; i++)
+        for (struct piece *piece = version->chains[i]; piece; piece = piece->next)
+            kept_doom(piece_is_large(piece) ? &cache->kept_blocks : &cache->kept_small, piece);
+    pthread_mutex_unlock(&version->lock);
+}

@@ -1,0 +1,51 @@
+/* One limit over all that the RAM tier holds. Any use may take what is free, and each has a share
+ * that the others cannot take from it. Any thread. */
+#ifndef CACHE_RAM_BUDGET_H
+#define CACHE_RAM_BUDGET_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+
+#include "base/macros.h"
+
+/* How far reads that a client is waiting for may exceed the limit when nothing can be evicted. */
+#define BUDGET_OVERDRAFT (32 * MIB)
+
+enum ram_use {
+    RAM_BLOCKS,
+    RAM_SMALL,
+    RAM_ROWS,
+    RAM_METADATA,
+    RAM_REPLIES,
+    RAM_USE_COUNT
+};
+
+struct evictor {
+    bool (*evict)(void *state); /* Lets go of one entry; false if there is none to let go of. */
+    void *state;
+};
+
+struct budget {
+    uint64_t limit;
+    _Atomic uint64_t total;
+    _Atomic uint64_t used[RAM_USE_COUNT];
+    struct evictor evictors[RAM_USE_COUNT]; /* Set before the budget is shared. */
+    uint64_t heap_peak;
+};
+
+/* Evicts to make room, so hold no lock of the cache. False, with nothing reserved, if it cannot. */
+bool budget_reserve(struct budget *budget, enum ram_use use, uint64_t bytes, bool may_overdraw);
+/* Counts memory without evicting; the next reservation makes up for it. */
+void budget_charge(struct budget *budget, enum ram_use use, uint64_t bytes);
+void budget_release(struct budget *budget, enum ram_use use, uint64_t bytes);
+
+/* The most that this use could grow to, given what the others hold within their shares. */
+uint64_t budget_room(const struct budget *budget, enum ram_use use);
+/* Whether this use can grow without evicting from itself. */
+bool budget_favours(const struct budget *budget, enum ram_use use, uint64_t bytes);
+
+/* Call now and then from one thread. Gives heap memory that evictions freed back to the system,
+ * since blocks and rows cannot reuse it. */
+void budget_trim_heap(struct budget *budget);
+
+#endif

@@ -1,0 +1,225 @@
+#include "cache/reader.h"
+
+#include <stdlib.h>
+
+#include "cache/fill.h"
+#include "cache/parts.h"
+#include "cache/waiter.h"
+
+/* From this length on, a read brings in whole blocks. */
+#define DOWNLOAD_LEAST (BLOCK_SIZE / 4)
+/* Enough to keep a disk busy. */
+#define DISK_WINDOW 8
+/* A client that takes nothing for this long gives up what was fetched ahead for it. */
+#define STALL_MS (5 * SECOND_MS)
+
+struct held_piece {
+    struct piece *piece;
+    bool is_hit;
+};
+
+struct reader {
+    struct version *version;
+    uint64_t position, end;
+    uint64_t opened_until;
+    enum piece_purpose purpose;
+    enum priority priority;
+    enum reach reach;
+    enum tier tier;
+    struct waiter waiter;
+
+    bool is_watched, has_moved, is_waiting;
+    struct timer stall_timer;
+
+    /* A ring of the pieces from `position` to `opened_until`. */
+    size_t window, first, count, capacity;
+    struct held_piece held[];
+};
+
+static struct held_piece *held_at(struct reader *reader, size_t index)
+{
+    return &reader->held[(reader->first + index) % reader->capacity];
+}
+
+static uint64_t known_end(const struct reader *reader)
+{
+    return min_u64(reader->end, reader->version->size);
+}
+
+static void drop_all(struct reader *reader)
+{
+    waiter_cancel(&reader->waiter);
+    while (reader->count > 0)
+        piece_forgo(held_at(reader, --reader->count)->piece);
+    reader->opened_until = reader->position;
+    reader->window = 1;
+}
+
+static void check_for_stall(struct timer *timer)
+{
+    struct reader *reader = CONTAINER_OF(timer, struct reader, stall_timer);
+    /* What may not be stored would have to be fetched again. */
+    if (!reader->has_moved && !reader->is_waiting && reader->version->storable)
+        drop_all(reader);
+    reader->has_moved = false;
+    if (reader->count > 0)
+        timer_start(timer, STALL_MS);
+}
+
+static void watch_for_stall(struct reader *reader)
+{
+    if (!reader->is_watched)
+        timer_init(&reader->stall_timer, reader->waiter.wake.loop, check_for_stall);
+    reader->is_watched = true;
+    if (!timer_is_running(&reader->stall_timer))
+        timer_start(&reader->stall_timer, STALL_MS);
+}
+
+struct reader *reader_open(struct version *version, uint64_t offset, uint64_t length,
+                           const struct read_options *options, struct error *err)
+{
+    uint64_t end = length == SIZE_UNKNOWN ? SIZE_UNKNOWN : offset + length;
+    uint64_t blocks = divide_up(end, BLOCK_SIZE) - offset / BLOCK_SIZE;
+    size_t capacity =
+        min_u64(max_u64(blocks, 1), version->cache->settings->read_ahead / BLOCK_SIZE + 1);
+    struct reader *reader = malloc(sizeof *reader + capacity * sizeof reader->held[0]);
+    if (!reader) {
+        error_no_memory(err);
+        return NULL;
+    }
+    *reader =
+        (struct reader){.version = version_retain(version),
+                        .position = offset,
+                        .end = end,
+                        .opened_until = offset,
+                        .purpose = length >= DOWNLOAD_LEAST ? PIECE_FOR_DOWNLOAD : PIECE_FOR_RANGE,
+                        .priority = options->priority,
+                        .reach = options->reach,
+                        .window = 1,
+                        .capacity = capacity};
+    waiter_init(&reader->waiter, &options->wake);
+    return reader;
+}
+
+void reader_close(struct reader *reader)
+{
+    if (!reader)
+        return;
+    drop_all(reader);
+    if (reader->is_watched)
+        timer_stop(&reader->stall_timer);
+    version_release(reader->version);
+    free(reader);
+}
+
+/* The window opens at once for a miss, since the client has asked for all of these bytes, and
+ * closes again over a run of hits. */
+static void adapt_window(struct reader *reader, const struct held_piece *held)
+{
+    if (held->is_hit)
+        reader->window -= reader->window > 1;
+    else if (held->piece->tier == TIER_DISK)
+        reader->window = max_u64(reader->window, min_u64(DISK_WINDOW, reader->capacity));
+    else
+        reader->window = reader->capacity;
+}
+
+static bool open_next(struct reader *reader, struct list *fills)
+{
+    bool is_ahead = reader->count > 0;
+    struct piece_request request = {
+        .version = reader->version,
+        .offset = reader->opened_until,
+        .end =
+            min_u64(known_end(reader), round_down(reader->opened_until, BLOCK_SIZE) + BLOCK_SIZE),
+        .purpose = reader->purpose,
+        .priority =
+            is_ahead && reader->priority < PRIORITY_AHEAD ? PRIORITY_AHEAD : reader->priority,
+        .reach = reader->reach,
+    };
+    struct piece *piece = piece_open(&request, fills);
+    if (!piece)
+        return false;
+    struct held_piece *held = held_at(reader, reader->count++);
+    *held = (struct held_piece){piece, piece_count_hit(piece)};
+    adapt_window(reader, held);
+    reader->opened_until = piece_end(piece);
+    return true;
+}
+
+static void top_up(struct reader *reader)
+{
+    struct list fills;
+    list_init(&fills);
+    while (reader->count < reader->window && reader->opened_until < known_end(reader) &&
+           open_next(reader, &fills)) {
+    }
+    fills_start(&fills);
+    if (reader->count > 0 && reader->purpose == PIECE_FOR_DOWNLOAD)
+        watch_for_stall(reader);
+}
+
+static void pass_first(struct reader *reader)
+{
+    waiter_cancel(&reader->waiter);
+    struct piece *piece = held_at(reader, 0)->piece;
+    if (piece->state == PIECE_FILLING)
+        piece->must_finish = true;
+    piece_release(piece);
+    reader->first = (reader->first + 1) % reader->capacity;
+    if (--reader->count > 0) {
+        piece_reach(held_at(reader, 0)->piece, reader->priority);
+        top_up(reader);
+    }
+}
+
+static enum flow poll_first(struct reader *reader, struct error *err)
+{
+    if (reader->position >= known_end(reader))
+        return FLOW_END;
+    if (reader->count == 0) {
+        top_up(reader);
+        if (reader->count == 0)
+            return waiter_await_room(&reader->waiter, err);
+        waiter_cancel(&reader->waiter);
+        piece_reach(held_at(reader, 0)->piece, reader->priority);
+    }
+    struct held_piece *held = held_at(reader, 0);
+    enum flow flow = waiter_await(&reader->waiter, held->piece, reader->position + 1, err);
+    if (flow == FLOW_DATA)
+        piece_count_bytes(held->piece, held->is_hit, 0, &reader->tier);
+    return flow;
+}
+
+enum flow reader_poll(struct reader *reader, struct error *err)
+{
+    enum flow flow = poll_first(reader, err);
+    reader->is_waiting = flow == FLOW_WAIT;
+    reader->has_moved = true;
+    return flow;
+}
+
+enum flow reader_next(struct reader *reader, size_t limit, struct span *out, struct error *err)
+{
+    enum flow flow = reader_poll(reader, err);
+    if (flow != FLOW_DATA)
+        return flow;
+    struct held_piece *held = held_at(reader, 0);
+    struct piece *piece = held->piece;
+    uint64_t ready_until = min_u64(piece->offset + piece->ready, reader->end);
+    ref_retain(&piece->ref);
+    *out = (struct span){.data = piece->bytes + (reader->position - piece->offset),
+                         .length = min_u64(limit, ready_until - reader->position),
+                         .owner = &piece->ref,
+                         .spliceable = held->is_hit && piece_lend(piece)};
+    piece_count_bytes(piece, held->is_hit, out->length, &reader->tier);
+    reader->position += out->length;
+    if (reader->position == min_u64(piece_end(piece), reader->end))
+        pass_first(reader);
+    return FLOW_DATA;
+}
+
+enum tier reader_tier(const struct reader *reader)
+{
+    return reader->tier;
+}

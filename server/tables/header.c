@@ -5,6 +5,7 @@
 
 #include <stdlib.h>
 
+#include "base/metrics.h"
 #include "base/pool.h"
 #include "cache/cache.h"
 #include "cache/gather.h"
@@ -113,10 +114,13 @@ static void run_parse(struct task *task)
         tensor_file_free(file);
         result = PARSE_FAILED;
     }
-    if (result == PARSE_DONE)
+    if (result == PARSE_DONE) {
+        metric_add(METRIC_HEADERS_PARSED, 1);
         atomic_store(&job->parsed->file, file);
-    if (result == PARSE_FAILED)
+    } else if (result == PARSE_FAILED) {
+        metric_add(METRIC_HEADERS_DAMAGED, err.kind == ERROR_DAMAGED);
         error_wrap(&err, "%s", path.data);
+    }
     end_turn(job, needed, result == PARSE_FAILED ? &err : NULL);
 }
 

@@ -362,10 +362,11 @@ void connection_serve(struct connection *connection, bool readable)
     settle(connection);
 }
 
+/* A socket can fill just as a batch ends, so that no output is held while it is waited for. */
 static bool has_stopped_reading(struct connection *connection)
 {
     struct worker *worker = connection->worker;
-    return (is_blocked(connection) || connection->phase == PHASE_LINGERING) &&
+    return (connection->writing || connection->phase == PHASE_LINGERING) &&
            (bytes_in_flight(connection) > 0 || is_blocked(connection)) &&
            worker_has_passed(worker, max_u64(connection->wrote_ms, connection->phase_began_ms),
                              worker->site->settings->write_timeout);
@@ -376,7 +377,7 @@ static bool has_left(const struct connection *connection)
     if (connection->reading)
         return false;
     bool is_unproven =
-        connection->input_ended && !connection->wrote_since_end && !is_blocked(connection);
+        connection->input_ended && !connection->wrote_since_end && !connection->writing;
     return was_reset(connection) ||
            (is_unproven &&
             worker_has_passed(connection->worker, connection->read_ms, UNPROVEN_CLIENT_MS));

@@ -8,6 +8,9 @@
 #include "shard/loader/plan.h"
 
 #define SMALL_TENSOR (256 * KIB)
+#define SCRATCH_LEAST (64 * KIB)
+#define SCRATCH_MAX (2 * MIB)
+#define RESERVE_MAX (128 * MIB)
 
 struct worker {
     struct engine *engine;
@@ -20,7 +23,7 @@ struct engine {
     struct tally *tally;
     struct cancel stop;
     _Atomic uint64_t *unread; /* Wanted bytes of each file. */
-    size_t worker_count, running;
+    size_t worker_count, running, scratch_size;
     struct worker workers[LOADER_WORKERS_MAX];
 
     pthread_mutex_t lock; /* Guards the rest, and each want's `missing` and `next`. */
@@ -131,8 +134,10 @@ static void *work(void *argument)
 {
     const struct worker *worker = argument;
     struct engine *engine = worker->engine;
-    struct parcel parcel = {
-        .scratch = worker->scratch, .tally = engine->tally, .cancel = &engine->stop};
+    struct parcel parcel = {.scratch = worker->scratch,
+                            .scratch_size = engine->scratch_size,
+                            .tally = engine->tally,
+                            .cancel = &engine->stop};
     pthread_mutex_lock(&engine->lock);
     while (take_parcel(engine, &parcel)) {
         pthread_mutex_unlock(&engine->lock);
@@ -154,7 +159,7 @@ static void *work(void *argument)
 static bool provide_memory(struct engine *engine, struct error *err)
 {
     struct want *wants = engine->plan.wants;
-    uint64_t sizes[2] = {engine->worker_count * PARCEL_SCRATCH_SIZE, 0};
+    uint64_t sizes[2] = {engine->worker_count * engine->scratch_size, 0};
     for (size_t i = 0; i < engine->plan.count; i++)
         if (!wants[i].data)
             sizes[wants[i].slice.size > SMALL_TENSOR] +=
@@ -164,8 +169,8 @@ static bool provide_memory(struct engine *engine, struct error *err)
         return false;
 
     uint64_t offsets[2] = {0, sizes[0]};
-    for (size_t i = 0; i < engine->worker_count; i++, offsets[0] += PARCEL_SCRATCH_SIZE)
-        engine->workers[i].scratch = arena_claim(engine->arena, offsets[0], PARCEL_SCRATCH_SIZE);
+    for (size_t i = 0; i < engine->worker_count; i++, offsets[0] += engine->scratch_size)
+        engine->workers[i].scratch = arena_claim(engine->arena, offsets[0], engine->scratch_size);
     for (struct want *want = wants; want < wants + engine->plan.count; want++) {
         if (want->data)
             continue;
@@ -214,6 +219,17 @@ static size_t useful_workers(const struct plan *plan)
     return min_u64(parcels, plan->workers);
 }
 
+/* Part of a limit is kept back: half for buffers, and half for huge pages that are partly used. */
+static void make_plan(struct engine *engine, struct want *wants, size_t count, size_t workers,
+                      uint64_t memory_limit)
+{
+    uint64_t reserve = memory_limit ? min_u64(memory_limit / 4, RESERVE_MAX) : RESERVE_MAX;
+    plan_init(&engine->plan, wants, count, workers, memory_limit ? memory_limit - reserve : 0);
+    engine->worker_count = useful_workers(&engine->plan);
+    uint64_t share = round_down(reserve / 2 / workers, SCRATCH_LEAST);
+    engine->scratch_size = min_u64(max_u64(share, SCRATCH_LEAST), SCRATCH_MAX);
+}
+
 struct engine *engine_start(const struct loader_source *source, struct want *wants, size_t count,
                             uint64_t memory_limit, struct tally *tally, const struct cancel *cancel,
                             struct error *err)
@@ -233,8 +249,7 @@ struct engine *engine_start(const struct loader_source *source, struct want *wan
     engine->tally = tally;
     engine->stop.parent = cancel;
     engine->ready_end = &engine->ready;
-    plan_init(&engine->plan, wants, count, source->workers, memory_limit);
-    engine->worker_count = useful_workers(&engine->plan);
+    make_plan(engine, wants, count, source->workers, memory_limit);
     if (!count_bytes(engine, err) || !provide_memory(engine, err) || !start_workers(engine, err)) {
         engine_destroy(engine);
         return NULL;
@@ -266,7 +281,7 @@ void engine_destroy(struct engine *engine)
         return;
     engine_abort(engine, &(struct error){ERROR_CANCELLED, "cancelled"});
     for (size_t i = 0; i < engine->worker_count && engine->arena; i++)
-        arena_give_back(engine->arena, engine->workers[i].scratch, PARCEL_SCRATCH_SIZE);
+        arena_give_back(engine->arena, engine->workers[i].scratch, engine->scratch_size);
     for (struct want *want = engine->ready; want; want = want->next)
         give_back(engine, want);
     for (size_t i = 0; i < engine->plan.count; i++)

@@ -8,6 +8,7 @@
 
 #include "base/clock.h"
 #include "base/list.h"
+#include "shard/loader/byteranges.h"
 
 #define REDIRECTS_MAX 10
 #define CONNECT_MS (10 * SECOND_MS)
@@ -36,23 +37,12 @@ struct exchange {
     long status;       /* 0 until the head has been examined. */
     bool refused;      /* By us; `err` says why. */
     uint64_t body_end; /* The offset after the last byte that the head promised. */
+    struct byteranges parts;
     uint64_t active_ms;
     char complaint[1024]; /* The start of a body that is not the file. */
     size_t complaint_length;
     char detail[CURL_ERROR_SIZE];
 };
-
-struct text url_server(const char *url)
-{
-    const char *authority = strstr(url, "://");
-    authority = authority ? authority + 3 : url;
-    return (struct text){url, (size_t)(authority - url) + strcspn(authority, "/?#")};
-}
-
-bool url_is_secure(const char *url)
-{
-    return strncasecmp(url, "https:", 6) == 0;
-}
 
 static struct text header(const struct exchange *exchange, const char *name)
 {
@@ -84,18 +74,6 @@ static void read_reply_headers(const struct exchange *exchange, struct http_repl
     reply->retry_after_ms = seconds > 0 ? min_u64((uint64_t)seconds, 3600) * SECOND_MS : 0;
 }
 
-static bool parse_content_range(struct text text, uint64_t *first, uint64_t *end, uint64_t *size)
-{
-    struct text from;
-    struct text to;
-    if (!text_skip(&text, TEXT("bytes ")) || !text_split(&text, '-', &from) ||
-        !text_split(&text, '/', &to) || !text_to_u64(from, first) || !text_to_u64(to, end) ||
-        !text_to_u64(text, size) || *first > *end || *end >= *size)
-        return false;
-    ++*end;
-    return true;
-}
-
 static bool refuse_whole_file(struct exchange *exchange)
 {
     exchange->get->reply.hopeless = true;
@@ -104,34 +82,40 @@ static bool refuse_whole_file(struct exchange *exchange)
                      "download the file first");
 }
 
-static bool check_range(struct exchange *exchange)
+/* Before the bytes of a reply, or of one of its parts. */
+static bool accept_range(struct exchange *exchange, struct content_range range)
 {
     struct http_get *get = exchange->get;
-    uint64_t *size = &get->reply.version.size;
-    uint64_t first = 0;
-    uint64_t length;
-    bool has_length = text_to_u64(header(exchange, "Content-Length"), &length);
-    struct text range = header(exchange, "Content-Range");
-    if (exchange->status == 200) {
-        if (!has_length)
-            return refuse_whole_file(exchange);
-        exchange->body_end = *size = length;
-    } else if (!parse_content_range(range, &first, &exchange->body_end, size)) {
-        return error_set(exchange->err, ERROR_UPSTREAM,
-                         "the server sent the unusable Content-Range '%.*s'", TEXT_ARGS(range));
-    }
+    get->reply.version.size = range.size;
     if (get->check && !get->check(get, exchange->err))
         return false;
-    if (first == get->start && exchange->body_end <= get->end &&
-        (!has_length || length == exchange->body_end - first))
+    if (get->reply.had_parts && range.first > get->start && get->skip(get, range.first))
+        get->start = range.first;
+    exchange->body_end = range.end;
+    if (range.first == get->start && range.end <= get->end)
         return true;
     if (exchange->status == 200)
         return refuse_whole_file(exchange);
     return error_set(exchange->err, ERROR_UPSTREAM,
-                     "asked for bytes %" PRIu64 "-%" PRIu64
-                     ", but the server sent '%.*s' with a length of '%.*s'",
-                     get->start, get->end - 1, TEXT_ARGS(range),
-                     TEXT_ARGS(header(exchange, "Content-Length")));
+                     "asked for bytes %" PRIu64 "-%" PRIu64 ", but the server sent %" PRIu64
+                     "-%" PRIu64,
+                     get->start, get->end - 1, range.first, range.end - 1);
+}
+
+static bool check_single_range(struct exchange *exchange)
+{
+    uint64_t length;
+    bool has_length = text_to_u64(header(exchange, "Content-Length"), &length);
+    if (exchange->status == 200)
+        return has_length ? accept_range(exchange, (struct content_range){0, length, length})
+                          : refuse_whole_file(exchange);
+    struct text text = header(exchange, "Content-Range");
+    struct content_range range;
+    if (!content_range_parse(text, &range) || (has_length && length != range.end - range.first))
+        return error_set(exchange->err, ERROR_UPSTREAM,
+                         "the server sent the Content-Range '%.*s' with the length '%.*s'",
+                         TEXT_ARGS(text), TEXT_ARGS(header(exchange, "Content-Length")));
+    return accept_range(exchange, range);
 }
 
 static bool carries_file(const struct exchange *exchange)
@@ -154,10 +138,14 @@ static bool examine_head(struct exchange *exchange)
                          TEXT_ARGS(encoding));
     }
     exchange->body_end = UINT64_MAX;
-    return exchange->get->end == 0 || check_range(exchange);
+    exchange->get->reply.had_parts =
+        exchange->get->ranges && exchange->status == 206 &&
+        byteranges_start(&exchange->parts, header(exchange, "Content-Type"));
+    return exchange->get->end == 0 || exchange->get->reply.had_parts ||
+           check_single_range(exchange);
 }
 
-static bool take_body(struct exchange *exchange, const char *bytes, size_t length)
+static bool take_bytes(struct exchange *exchange, const char *bytes, size_t length)
 {
     struct http_get *get = exchange->get;
     if (length > exchange->body_end - get->start)
@@ -168,13 +156,41 @@ static bool take_body(struct exchange *exchange, const char *bytes, size_t lengt
     return true;
 }
 
+static bool refuse_parts(struct exchange *exchange)
+{
+    return error_set(exchange->err, ERROR_DAMAGED, "the server's multipart reply is malformed");
+}
+
+static bool take_body(struct exchange *exchange, struct text input)
+{
+    if (!exchange->get->reply.had_parts)
+        return take_bytes(exchange, input.data, input.length);
+    for (bool ok = true; ok;) {
+        struct text bytes;
+        switch (byteranges_next(&exchange->parts, &input, &bytes)) {
+        case BYTERANGES_MORE:
+            return true;
+        case BYTERANGES_PART:
+            ok = accept_range(exchange, exchange->parts.part);
+            break;
+        case BYTERANGES_BYTES:
+            ok = take_bytes(exchange, bytes.data, bytes.length);
+            break;
+        case BYTERANGES_MALFORMED:
+            ok = refuse_parts(exchange);
+        }
+    }
+    return false;
+}
+
 static size_t on_body(char *bytes, size_t size, size_t count, void *argument)
 {
     struct exchange *exchange = argument;
     size_t length = size * count;
     exchange->active_ms = 0; /* The clock is read once per turn, not once per chunk. */
-    exchange->refused = (!exchange->status && !examine_head(exchange)) ||
-                        (carries_file(exchange) && !take_body(exchange, bytes, length));
+    exchange->refused =
+        (!exchange->status && !examine_head(exchange)) ||
+        (carries_file(exchange) && !take_body(exchange, (struct text){bytes, length}));
     if (exchange->refused)
         return 0;
     if (carries_file(exchange))
@@ -246,10 +262,12 @@ static bool conclude(struct exchange *exchange, CURLcode code)
     if (!exchange->status && !examine_head(exchange))
         return false;
     /* Only an empty file has no first byte. */
-    if (exchange->status == 416 && get->start == 0)
+    if (exchange->status == 416 && get->start == 0 && !get->ranges)
         return !get->check || get->check(get, exchange->err);
     if (!carries_file(exchange))
         return is_redirect(exchange->status) || fail_with_status(exchange);
+    if (get->reply.had_parts && !byteranges_finish(&exchange->parts))
+        return refuse_parts(exchange);
     if (get->end && get->start < exchange->body_end)
         return error_set(exchange->err, ERROR_UPSTREAM, "the server's reply ended early");
     return true;
@@ -290,7 +308,7 @@ static bool list_headers(const struct loader_options *options, const struct http
     char range[64];
     snprintf(range, sizeof range, "Range: bytes=%" PRIu64 "-%" PRIu64, get->start, get->end - 1);
     bool ok = add_line(lines, "Accept-Encoding: identity") &&
-              (!get->end || add_line(lines, range)) &&
+              (!get->end || add_line(lines, get->ranges ? get->ranges : range)) &&
               (!get->condition || add_line(lines, get->condition));
     for (size_t i = 0; i < options->header_count && get->trusted; i++)
         ok = ok && add_line(lines, options->headers[i]);

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "shard/loader/cancel.h"
 #include "shard/loader/options.h"
+#include "shard/loader/url.h"
 
 #define VALIDATOR_SIZE 512
 
@@ -21,6 +22,7 @@ struct http_reply {
     struct http_version version;
     char file_etag[VALIDATOR_SIZE]; /* Of the file that a node cut a slice from. */
     bool from_node;
+    bool had_parts;
     bool just_modified; /* Within the second of the reply. */
     bool hopeless;      /* After a failure: asking this server again would not help. */
     uint64_t retry_after_ms;
@@ -32,12 +34,16 @@ struct http_get {
     const char *condition; /* One more header line, or NULL. */
     /* `start` moves on as bytes arrive. A server may send less. An `end` of 0 asks for no range. */
     uint64_t start, end;
+    /* A Range header line with several ranges from `start` to `end`; or NULL. */
+    const char *ranges;
     uint64_t stall_ms;
     const struct cancel *cancel;
     /* May refuse the reply before any of its body is taken; or NULL. */
     bool (*check)(struct http_get *get, struct error *err);
     /* Takes the bytes at `start`. */
     bool (*put)(struct http_get *get, const uint8_t *bytes, size_t length, struct error *err);
+    /* With `ranges`: may the bytes from `start` up to that offset be left out? */
+    bool (*skip)(struct http_get *get, uint64_t offset);
 
     struct http_reply reply;
     char *redirected; /* Where redirects led, or NULL. The caller frees it, after failure too. */
@@ -50,9 +56,5 @@ void http_client_destroy(struct http_client *client);
 
 /* One try, following redirects. After ERROR_DAMAGED, the bytes that it put cannot be trusted. */
 bool http_client_get(struct http_client *client, struct http_get *get, struct error *err);
-
-/* The scheme and authority that a URL starts with. */
-struct text url_server(const char *url);
-bool url_is_secure(const char *url);
 
 #endif

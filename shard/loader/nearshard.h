@@ -99,9 +99,9 @@ nearshard_status nearshard_load_add(nearshard_load *load, const nearshard_tensor
 nearshard_status nearshard_load_add_slice(nearshard_load *load, const nearshard_tensor *tensor,
                                           int dim, uint64_t start, uint64_t stop, void *into,
                                           size_t capacity);
-/* Starts reading, on threads of the library's own. A `memory_limit` other than 0 bounds the bytes
- * of the tensors in the library's memory that are being read, are waiting, or were the last to be
- * handed over. A tensor that does not fit is read alone, when it is asked for. */
+/* Starts reading, on threads of the library's own. A `memory_limit` other than 0 bounds its buffers
+ * and the tensors in its memory that are being read, are waiting, or were the last to be handed
+ * over. A tensor that does not fit is read alone, when it is asked for. */
 nearshard_status nearshard_load_start(nearshard_load *load, uint64_t memory_limit);
 /* Waits for a tensor to be whole, for ever if `timeout_ms` is negative. On NEARSHARD_OK the caller
  * owns *result. A failure is final: nothing more is written or handed over. */

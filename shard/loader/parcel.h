@@ -5,8 +5,6 @@
 #include "shard/loader/cancel.h"
 #include "shard/slice.h"
 
-#define PARCEL_SCRATCH_SIZE (2 * MIB)
-
 struct source_file;
 
 /* A tensor, a slice of one, or a plain range of a file, and where it goes. */
@@ -36,7 +34,8 @@ struct parcel {
     struct want *wants; /* In the file's order, and not overlapping. */
     size_t count;
     uint64_t start, end; /* `start` moves on as bytes arrive, so a retry resumes. */
-    uint8_t *scratch;    /* PARCEL_SCRATCH_SIZE page-aligned bytes for the source; or NULL. */
+    uint8_t *scratch;    /* For the source, in whole pages; or NULL. */
+    size_t scratch_size;
     struct tally *tally; /* Or NULL. */
     const struct cancel *cancel;
 };

@@ -64,6 +64,8 @@ static uint64_t farthest_end(const struct plan *plan, const struct want *want, u
     if (plan->memory_limit)
         share = min_u64(share, plan->memory_limit / (2 * plan->workers));
     uint64_t size = min_u64(max_u64(share, PARCEL_LEAST), file->parcel_max);
+    if (file->cuts_slices && slice->run_count > 1)
+        size *= min_u64(slice->stride / slice->run_length, 64); /* The gaps do not travel. */
     uint64_t end = start + size;
     if (want_end(want) > end && want_end(want) - end < size / 4)
         end = want_end(want); /* A crumb is not worth a request. */

@@ -15,6 +15,8 @@
 #define PROBE_SIZE (16 * KIB) /* Most headers fit, and then opening takes one round trip. */
 #define PARCEL_MAX (32 * MIB)
 #define GAP_MAX (512 * KIB) /* Receiving less than this is quicker than a far round trip. */
+#define RANGES_MAX 200      /* In one request; Apache takes no more. */
+#define RUN_LEAST KIB       /* Each range of a request costs about 100 bytes of framing. */
 #define BACKOFF_FIRST_MS 100
 #define BACKOFF_MAX_MS (10 * SECOND_MS)
 #define RETRY_AFTER_MAX_MS MINUTE_MS
@@ -24,13 +26,15 @@
 struct http_source {
     struct loader_source base;
     struct http_client *client;
-    char *server;    /* Scheme and authority. */
-    char *path;      /* Of the folder, encoded, from one slash to another. */
-    char *leaf_path; /* The leaf as the user encoded it, which a signature may depend on. */
-    char *query;     /* Empty, or starts with '?'. Goes with every file. */
+    struct url_parts url; /* Its query goes with every file. */
     atomic_bool has_answered;
+    _Atomic enum {
+        SEVERAL_UNTRIED,
+        SEVERAL_WORK,
+        SEVERAL_FAIL
+    } several_ranges;
 
-    pthread_mutex_t lock; /* Guards the rest, until a file that uses it has been opened. */
+    pthread_mutex_t lock; /* Held while finding out what the server can do, so that one asks. */
     bool asked_for_ring;
     struct client_cluster *cluster;
 };
@@ -112,11 +116,28 @@ static bool put_bytes(struct http_get *get, const uint8_t *bytes, size_t length,
     return true;
 }
 
+static uint64_t next_wanted(const struct parcel *parcel)
+{
+    size_t hint = 0;
+    uint64_t offset = parcel->start;
+    uint8_t *into;
+    return parcel_next_run(parcel, &hint, &offset, &into) ? offset : parcel->start;
+}
+
+static bool skip_gap(struct http_get *get, uint64_t offset)
+{
+    struct parcel *parcel = CONTAINER_OF(get, struct fetch, get)->parcel;
+    if (next_wanted(parcel) < offset)
+        return false;
+    parcel_advance(parcel, offset, 0);
+    return true;
+}
+
 static void write_request(const struct fetch *fetch, const char *server, struct buffer *url,
                           struct buffer *condition)
 {
     const struct http_file *file = fetch->file;
-    const char *query = fetch->source->query;
+    const char *query = fetch->source->url.query;
     buffer_printf(url, "%s%s%s%s", server, fetch->cut_by_node ? "/v1/tensors" : "", file->path.data,
                   query);
     if (fetch->cut_by_node) {
@@ -158,6 +179,59 @@ static bool try_server(struct fetch *fetch, const char *server, struct error *er
     buffer_free(&url);
     buffer_free(&condition);
     return ok;
+}
+
+/* Writes the parcel's next runs as a Range header. False if one range over them all is better. */
+static bool list_runs(const struct parcel *parcel, struct buffer *line)
+{
+    size_t hint = 0;
+    size_t runs = 0;
+    uint64_t wanted = 0;
+    uint64_t offset = parcel->start;
+    uint8_t *into;
+    for (uint64_t length;
+         runs < RANGES_MAX && (length = parcel_next_run(parcel, &hint, &offset, &into));
+         offset += length, wanted += length, runs++)
+        buffer_printf(line, "%s%" PRIu64 "-%" PRIu64, runs ? "," : "Range: bytes=", offset,
+                      offset + length - 1);
+    return !line->failed && runs > 1 && wanted >= runs * RUN_LEAST &&
+           wanted <= (offset - parcel->start) / 4 * 3;
+}
+
+/* Asks for a slice's runs without their gaps. Many servers do not take that; S3 is one. Any
+ * failure is left to an ordinary request, but for those that are final. */
+static bool try_runs(struct fetch *fetch, const char *line, struct error *err)
+{
+    struct http_source *source = fetch->source;
+    bool is_trial = source->several_ranges == SEVERAL_UNTRIED;
+    if (is_trial)
+        pthread_mutex_lock(&source->lock);
+    bool ok = true;
+    if (source->several_ranges != SEVERAL_FAIL) {
+        fetch->get.ranges = line;
+        ok = try_server(fetch, source->url.server, err);
+        fetch->get.ranges = NULL;
+        if (source->several_ranges == SEVERAL_UNTRIED && (ok || !is_final(err)))
+            source->several_ranges = ok && fetch->get.reply.had_parts ? SEVERAL_WORK : SEVERAL_FAIL;
+    }
+    if (is_trial)
+        pthread_mutex_unlock(&source->lock);
+    return ok;
+}
+
+static bool try_plain_server(struct fetch *fetch, struct error *err)
+{
+    parcel_advance(fetch->parcel, next_wanted(fetch->parcel), 0);
+    fetch->get.start = fetch->parcel->start;
+    struct buffer line = {0};
+    bool scattered = fetch->parcel->wants->slice.run_count > 1 || fetch->parcel->count > 1;
+    bool several = scattered && fetch->failures == 0 &&
+                   fetch->source->several_ranges != SEVERAL_FAIL && list_runs(fetch->parcel, &line);
+    bool ok = several && try_runs(fetch, line.data, err);
+    buffer_free(&line);
+    if (ok || (several && (is_final(err) || fetch->get.start == fetch->get.end)))
+        return ok;
+    return try_server(fetch, fetch->source->url.server, err);
 }
 
 /* Goes through the nodes until one delivers, or the one that is left fails. */
@@ -223,7 +297,10 @@ static bool fetch_parcel(struct http_file *file, struct parcel *parcel, struct e
         .file = file,
         .parcel = parcel,
         .cut_by_node = file->base.cuts_slices && slice->run_count > 1,
-        .get = {.cancel = parcel->cancel, .check = check_version, .put = put_bytes},
+        .get = {.cancel = parcel->cancel,
+                .check = check_version,
+                .put = put_bytes,
+                .skip = skip_gap},
     };
     struct http_get *get = &fetch.get;
     get->stall_ms = fetch.source->base.options->timeout_ms;
@@ -233,8 +310,7 @@ static bool fetch_parcel(struct http_file *file, struct parcel *parcel, struct e
     while (ok && get->start < get->end) {
         uint64_t before = get->start;
         ok = cancel_check(get->cancel, err) &&
-             (file->cluster ? try_nodes(&fetch, err)
-                            : try_server(&fetch, fetch.source->server, err));
+             (file->cluster ? try_nodes(&fetch, err) : try_plain_server(&fetch, err));
         if (get->start > before)
             fetch.failures = 0;
         ok = ok || back_off(&fetch, err);
@@ -270,7 +346,7 @@ static bool probe(struct fetch *fetch, struct error *err)
 {
     for (;;) {
         fetch->get.start = 0;
-        if (try_server(fetch, fetch->source->server, err))
+        if (try_server(fetch, fetch->source->url.server, err))
             return true;
         if (!back_off(fetch, err))
             return false;
@@ -297,7 +373,7 @@ static void join_cluster(struct http_source *source, struct http_file *file,
 {
     pthread_mutex_lock(&source->lock);
     if (!source->asked_for_ring)
-        source->cluster = client_cluster_discover(source->client, source->server,
+        source->cluster = client_cluster_discover(source->client, source->url.server,
                                                   source->base.options->timeout_ms, cancel);
     source->asked_for_ring = true;
     file->cluster = source->cluster;
@@ -323,7 +399,7 @@ static uint64_t identity_of(const struct http_source *source, const struct http_
     const struct http_version *version = &file->version;
     if (!is_strong(version->etag) && !version->modified[0])
         return 0;
-    const char *parts[] = {source->server, file->path.data, version->etag,
+    const char *parts[] = {source->url.server, file->path.data, version->etag,
                            is_strong(version->etag) ? "" : version->modified};
     uint64_t hash = version->size;
     for (size_t i = 0; i < COUNT_OF(parts); i++)
@@ -396,9 +472,9 @@ static struct source_file *http_open(struct loader_source *base, const char *nam
         error_no_memory(err);
         return NULL;
     }
-    buffer_append_text(&file->path, text_of(source->path));
+    buffer_append_text(&file->path, text_of(source->url.folder));
     if (base->leaf && strcmp(name, base->leaf) == 0)
-        buffer_append_text(&file->path, text_of(source->leaf_path));
+        buffer_append_text(&file->path, text_of(source->url.leaf));
     else
         buffer_append_url_path(&file->path, text_of(name));
     if (file->path.failed ? error_no_memory(err) : open_by_probe(source, file, cancel, err))
@@ -413,10 +489,7 @@ static void http_destroy(struct loader_source *base)
     client_cluster_destroy(source->cluster);
     http_client_destroy(source->client);
     pthread_mutex_destroy(&source->lock);
-    free(source->server);
-    free(source->path);
-    free(source->leaf_path);
-    free(source->query);
+    url_parts_free(&source->url);
     free(source);
 }
 
@@ -428,67 +501,12 @@ static const struct loader_source_ops http_ops = {
     .destroy = http_destroy,
 };
 
-/* Encodes what people type but a URL may not hold. NULL if memory runs out. */
-static char *tidy_copy(struct text text, const char *suffix)
+static bool name_source(struct http_source *source, struct error *err)
 {
-    struct buffer out = {0};
-    for (size_t i = 0; i < text.length; i++) {
-        unsigned char c = (unsigned char)text.data[i];
-        uint8_t escaped;
-        bool lone_percent =
-            c == '%' &&
-            (i + 3 > text.length || !hex_decode((struct text){text.data + i + 1, 2}, &escaped, 1));
-        buffer_printf(&out, c <= ' ' || c >= 0x7f || lone_percent ? "%%%02X" : "%c", c);
-    }
-    buffer_printf(&out, "%s", suffix);
-    if (out.failed)
-        buffer_free(&out);
-    return out.failed ? NULL : out.data;
-}
-
-static bool decode_leaf(struct http_source *source, struct error *err)
-{
-    struct text encoded = text_of(source->leaf_path);
-    struct text decoded;
-    char *leaf = source->base.leaf = calloc(1, encoded.length + 1);
-    if (!leaf)
-        return error_no_memory(err);
-    if (!text_percent_decode(encoded, leaf, &decoded) || strlen(leaf) != decoded.length)
-        return error_set(err, ERROR_INVALID, "the URL does not end in a usable file name");
-    return true;
-}
-
-static bool split_url(struct http_source *source, const char *url, bool as_folder,
-                      struct error *err)
-{
-    struct text server = url_server(url);
-    struct text path = {url + server.length, strcspn(url + server.length, "?#")};
-    struct text query = {path.data + path.length, strcspn(path.data + path.length, "#")};
-    const char *slash = memrchr(path.data, '/', path.length);
-    struct text leaf = {slash ? slash + 1 : query.data,
-                        slash ? (size_t)(query.data - slash - 1) : 0};
-    if (as_folder)
-        leaf.length = 0;
-    path.length -= leaf.length;
-
-    source->server = strndup(server.data, server.length);
-    source->path = tidy_copy(path, text_ends_with(path, TEXT("/")) ? "" : "/");
-    source->leaf_path = tidy_copy(leaf, "");
-    source->query = tidy_copy(query, "");
-    if (!source->server || !source->path || !source->leaf_path || !source->query)
-        return error_no_memory(err);
-
-    /* Messages leave out the query and any password. */
-    const char *host = strstr(source->server, "://") + 3;
-    const char *at = strrchr(host, '@');
-    if (!*(at ? at + 1 : host))
-        return error_set(err, ERROR_INVALID, "the URL names no host");
-    if (asprintf(&source->base.folder, "%.*s%s%s", (int)(host - source->server), source->server,
-                 at ? at + 1 : host, source->path) < 0) {
-        source->base.folder = NULL;
-        return error_no_memory(err);
-    }
-    return leaf.length == 0 || decode_leaf(source, err);
+    struct loader_source *base = &source->base;
+    return ((base->folder = url_shown_folder(&source->url)) &&
+            (!*source->url.leaf || (base->leaf = url_decoded_leaf(&source->url)))) ||
+           error_no_memory(err);
 }
 
 struct loader_source *http_source_create(const char *url, bool as_folder,
@@ -504,7 +522,7 @@ struct loader_source *http_source_create(const char *url, bool as_folder,
     source->base.options = options;
     /* A far server limits each connection, so even a small machine needs many. */
     source->base.workers = source_pick_workers(options->connections, options->threads, 2, 32, 64);
-    if (!split_url(source, url, as_folder, err) ||
+    if (!url_split(url, as_folder, &source->url, err) || !name_source(source, err) ||
         !(source->client = http_client_create(options, err))) {
         source_destroy(&source->base);
         return NULL;

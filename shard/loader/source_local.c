@@ -145,7 +145,8 @@ static void read_direct(struct local_file *file, struct parcel *parcel)
     while (fd >= 0 && parcel->start < parcel->end) {
         uint64_t from = round_down(parcel->start, DIRECT_ALIGNMENT);
         uint64_t length = round_up(parcel->end - from, DIRECT_ALIGNMENT);
-        ssize_t got = pread(fd, parcel->scratch, min_u64(length, PARCEL_SCRATCH_SIZE), (off_t)from);
+        ssize_t got =
+            pread(fd, parcel->scratch, min_u64(length, parcel->scratch_size), (off_t)from);
         if (got < 0 || from + (uint64_t)got <= parcel->start)
             break;
         parcel_put(parcel, parcel->scratch + (parcel->start - from),

@@ -197,6 +197,47 @@ class TestLoading:
             ns.iter_tensors(**{"url": folder, **arguments})
 
 
+class TestColumnsFromPlainServers:
+    __test__ = IN_PROCESS
+
+    @staticmethod
+    def check_rank(ns, url, rank):
+        loaded = ns.load_file(url, rank=rank, world_size=4, split={"*": 1})
+        assert_same_tensors(loaded, {"wide": np.split(WIDE["wide"], 4, 1)[rank]})
+
+    def test_nginx_sends_only_the_runs(self, ns, nginx):
+        size = len(nginx.put("m.safetensors", save(WIDE)))
+        for rank in range(4):
+            self.check_rank(ns, f"{nginx}/m.safetensors", rank)
+        nginx.stop()
+        assert size <= nginx.body_bytes <= 1.05 * size
+
+    @pytest.mark.parametrize("answer", ["whole", "refusal", "first", "reversed", "one missing"])
+    def test_other_answers_to_several_ranges(self, ns, origin, answer):
+        data = origin.put("m.safetensors", save(WIDE))
+
+        def hook(exchange):
+            ranges = re.findall(r"(\d+)-(\d+)", exchange.headers["Range"])
+            if len(ranges) == 1 or answer == "whole":
+                return
+            parts = [(f"bytes {a}-{b}/{len(data)}", data[int(a) : int(b) + 1]) for a, b in ranges]
+            headers = exchange.reply_headers
+            if answer == "refusal":
+                exchange.respond(416)
+            elif answer == "first":
+                exchange.respond(206, headers | {"Content-Range": parts[0][0]}, parts[0][1])
+            else:
+                parts = parts[::-1] if answer == "reversed" else parts[:1] + parts[2:]
+                form = b"\r\n--B\r\nContent-Range: %b\r\n\r\n%b"
+                body = b"".join(form % (where.encode(), part) for where, part in parts)
+                headers["Content-Type"] = "multipart/byteranges; boundary=B"
+                exchange.respond(206, headers, body + b"\r\n--B--\r\n")
+
+        origin.hook = hook
+        self.check_rank(ns, f"{origin}/m.safetensors", 1)
+        assert sum("," in exchange.headers["Range"] for exchange in origin.requests) == 1
+
+
 class TestStreaming:
     __test__ = IN_PROCESS
 
@@ -259,11 +300,11 @@ class TestStreaming:
         script = """
 def peak(): return int(open('/proc/self/status').read().split('VmHWM:')[1].split()[0]) << 10
 before = peak()
-count = sum(1 for _ in nearshard.iter_tensors(sys.argv[1], memory_limit=16 << 20))
+count = sum(int(tensor.any()) for _, tensor in nearshard.iter_tensors(sys.argv[1], memory_limit=64 << 20))
 print(count, peak() - before)"""
         count, growth = map(int, python(script, path).communicate(timeout=PATIENCE)[0].split())
         assert count == 48
-        assert growth < (16 + 32) * MIB
+        assert growth <= (64 + 16 * SANITIZED) * MIB
 
 
 class TestCluster:

@@ -15,6 +15,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "shard/loader/arena.h"
+#include "shard/loader/byteranges.h"
 #include "shard/loader/nearshard.h"
 #include "shard/loader/plan.h"
 #include "shard/loader/source.h"
@@ -245,7 +246,7 @@ static void test_a_limit_holds_back_what_is_not_asked_for(void **state)
     open_model(f);
     for (size_t i = 5; i < COUNT_OF(specs); i++)
         nearshard_load_add(f->load, nearshard_model_find(f->model, specs[i].name), NULL, 0);
-    assert_int_equal(nearshard_load_start(f->load, 2 * MIB), NEARSHARD_OK);
+    assert_int_equal(nearshard_load_start(f->load, 3 * MIB), NEARSHARD_OK);
     for (uint64_t taken = 1; taken <= 4; taken++) {
         nearshard_result *result;
         assert_int_equal(nearshard_load_next(f->load, -1, &result), NEARSHARD_OK);
@@ -404,6 +405,55 @@ static void test_arena_returns_a_page_with_its_last_tensor(void **state)
     arena_release(arena);
 }
 
+/* Feeds the body in steps, and writes each part's first offset and bytes, or "!" for a refusal. */
+static void assert_parts(const char *body, const char *expected)
+{
+    for (size_t step = 1; step < 200; step += 7) {
+        struct byteranges parser;
+        assert_true(byteranges_start(&parser, TEXT("Multipart/ByteRanges; a=b; boundary=\"XY\"")));
+        struct buffer seen = {0};
+        enum byteranges_step found = BYTERANGES_MORE;
+        for (size_t at = 0; at < strlen(body) && found == BYTERANGES_MORE; at += step) {
+            struct text input = {body + at, min_u64(step, strlen(body) - at)};
+            struct text bytes;
+            while ((found = byteranges_next(&parser, &input, &bytes)) == BYTERANGES_PART ||
+                   found == BYTERANGES_BYTES)
+                if (found == BYTERANGES_PART)
+                    buffer_printf(&seen, "<%d>", (int)parser.part.first);
+                else
+                    buffer_append_text(&seen, bytes);
+        }
+        buffer_printf(&seen, "%s",
+                      found == BYTERANGES_MALFORMED || !byteranges_finish(&parser) ? "!" : "");
+        assert_string_equal(seen.data, expected);
+        buffer_free(&seen);
+    }
+}
+
+#define PART(range, bytes) \
+    "\r\n--XY\r\nContent-Type: a/b\r\ncontent-range: bytes " range "\r\n\r\n" bytes
+#define LAST "\r\n--XY--\r\n"
+
+static void test_parts_are_measured_by_their_ranges(void **state)
+{
+    (void)state;
+    assert_parts(PART("2-4/99", "abc") PART("50-57/99", "\r\n--XY\r\n") LAST,
+                 "<2>abc<50>\r\n--XY\r\n");
+    assert_parts(PART("2-4/99", "abcd") LAST, "<2>abc!");
+    assert_parts(PART("2-4/99", "ab") LAST, "<2>ab\r!");
+    assert_parts(PART("2-4/99", "a") LAST, "<2>a\r\n!");
+    assert_parts(PART("2-4/99", "abc\r\n") LAST, "<2>abc!");
+    assert_parts(PART("2-4/99", "abc") "\r\n--XY--", "<2>abc");
+    assert_parts(PART("2-12/99", "a") LAST, "<2>a" LAST "!");
+    assert_parts(PART("4-2/99", "abc") LAST, "!");
+    assert_parts(PART("2-4/4", "abc") LAST, "!");
+    assert_parts(PART("2-4/99", "abc") "\r\n--XY\r\n\r\nabc" LAST, "<2>abc!");
+    struct byteranges parser;
+    assert_false(byteranges_start(&parser, TEXT("multipart/byteranges")));
+    assert_false(byteranges_start(&parser, TEXT("text/plain; boundary=XY")));
+    assert_false(byteranges_start(&parser, (struct text){0}));
+}
+
 #define WITH_MODEL(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 
 int main(void)
@@ -421,6 +471,7 @@ int main(void)
         WITH_MODEL(test_misuse_is_explained),
         cmocka_unit_test(test_plan_merges_neighbours_but_not_across_other_shares),
         cmocka_unit_test(test_plan_splits_at_blocks_and_wide_gaps),
+        cmocka_unit_test(test_parts_are_measured_by_their_ranges),
         cmocka_unit_test(test_arena_returns_a_page_with_its_last_tensor),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -190,7 +190,8 @@ def from_warm_files(model: Model) -> Iterator[Result]:
     )
     row = partial(Result, f"Load {format_size(model.size)} from files", "warm", "MiB/s")
     for name, rates in others.items():
-        yield row(model.rates(ours), name, rates, at_least=1)
+        # Mapping copies nothing: the pages stay the page cache's, and follow changes to the file.
+        yield row(model.rates(ours), name, rates, at_least=None if name == mapped else 1)
 
     limit = model.bench.size(256 * MIB, 4 * MIB)
     streamed = model.load("nearshard streaming", memory_limit=limit)

@@ -109,8 +109,8 @@ void reply_cache_status(struct request *request, const struct resolve *resolve, 
     char digits[20];
     reply_header(request, TEXT("age"), text_from_u64((uint64_t)age / SECOND_MS, digits));
 
-    if (resolution == RESOLVED_FETCHED && tier < TIER_PEER)
-        tier = TIER_ORIGIN;
+    if (resolution == RESOLVED_FETCHED && tier < resolve_tier(resolve))
+        tier = resolve_tier(resolve);
     char status[96];
     char *at = put(status, resolution == RESOLVED_FETCHED       ? TEXT("nearshard; fwd=uri-miss")
                            : resolution == RESOLVED_REVALIDATED ? TEXT("nearshard; fwd=stale")

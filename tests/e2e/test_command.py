@@ -11,7 +11,7 @@ import subprocess
 
 import pytest
 
-from support import BINARY, MIB, content, fetch, in_parallel, nearshard, wait_until
+from support import BINARY, MIB, content, fetch, in_parallel, nearshard, reserve_port, wait_until
 from support.node import ROOT, as_flags
 
 
@@ -118,6 +118,14 @@ def test_port_0_is_logged_as_bound(start_node, origin, certificates):
         assert fetch(url + "/readyz", ca_file=certificates.ca).status == 200
 
 
+def test_the_admin_flag_beats_the_variable(node):
+    absent = {"NEARSHARD_ADMIN": f"http://127.0.0.1:{reserve_port()}"}
+    assert "is a node running there?" in nearshard("ring", env=absent, status=1).stderr
+    by_flag = nearshard("ring", "--json", "--admin", node.admin_url, env=absent)
+    by_variable = nearshard("ring", "--json", env={"NEARSHARD_ADMIN": node.admin_url + "/"})
+    assert json.loads(by_flag.stdout) == json.loads(by_variable.stdout)
+
+
 def test_a_port_in_use_exits_with_1(make_node, origin):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         address = f"127.0.0.1:{taken.getsockname()[1]}"
@@ -147,6 +155,7 @@ def stop_during_a_download(node, origin, number):
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_lets_replies_finish(node, origin, number):
     data, gate, download = stop_during_a_download(node, origin, number)
+    assert (node.admin("/readyz").status, node.admin("/healthz").status) == (503, 200)
     gate.open()
     assert download.result().body == data
     assert node.process.wait() == 0

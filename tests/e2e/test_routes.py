@@ -1,7 +1,10 @@
 """The router, and ranges, preconditions and errors as the object route sends them."""
 
 import email
+import http.client
 from xml.etree import ElementTree
+
+import pytest
 
 from support import BLOCK, MIB, content, in_parallel
 
@@ -207,6 +210,20 @@ def test_a_failed_first_read_gets_a_status_and_one_log_line(start_node, origin):
     assert s3_error(reply) == (502, "BadGateway")
     assert "Cache-Control" not in reply.headers
     assert node.log.count("502 for /m/a") == 1
+
+
+def test_a_later_part_that_fails_cuts_the_reply_short(start_node, origin):
+    node = start_node(origin, origin_retries=0)
+    origin.put("a", content(3 * BLOCK, 9), STORED)
+    node.get("/m/a", span=(0, 10))
+    gate = origin.gate()
+    origin.hook = lambda exchange: (gate.wait(), exchange.respond(500))
+    with node.client() as client, client.open("GET", "/m/a", {"Range": "bytes=0-9,-10"}) as reply:
+        assert reply.status == 206
+        gate.open()
+        with pytest.raises((http.client.IncompleteRead, ConnectionError)):
+            reply.read()
+    assert node.log.count("reply for /m/a cut short") == 1
 
 
 def test_a_request_that_comes_back_gets_508(node, origin):

@@ -1,0 +1,91 @@
+"""The project's own checks and measuring tools must be able to fail."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from support import BUILD, MIB, ROOT, content
+
+sys.path.insert(0, str(ROOT))
+
+from tools.bench.results import Result
+
+
+def run(*command, stdin="", cwd=None):
+    words = [str(word) for word in command]
+    return subprocess.run(words, input=stdin, cwd=cwd, capture_output=True, text=True, timeout=60)
+
+
+@pytest.mark.parametrize(
+    ("include", "complaint"),
+    [
+        ('"base/text.h"', ""),
+        ('"cache/reader.h"', ""),
+        ("<sys/stat.h>", ""),
+        ('"server/node.h"', "cache/a.c:2: cache/ may not include server/node.h"),
+        ("<shard/ring.h>", "cache/a.c:2: cache/ may not include shard/ring.h"),
+        ('"../server/node.h"', "cache/a.c:2: write ../server/node.h as a path from the top"),
+    ],
+)
+def test_a_layer_may_not_include_from_above(tmp_path, include, complaint):
+    (tmp_path / "cache").mkdir()
+    (tmp_path / "cache/a.c").write_text(f"\n#include {include}\n")
+    done = run(ROOT / "tools/lint/layering", "cache/a.c", cwd=tmp_path)
+    assert done.returncode == (1 if complaint else 0)
+    assert done.stderr.startswith(complaint)
+
+
+@pytest.mark.parametrize(
+    ("target", "verdict"),
+    [
+        ({"at_least": 3}, "pass"),
+        ({"at_least": 3.01}, "miss"),
+        ({"at_most": 3}, "pass"),
+        ({"at_most": 2.99}, "miss"),
+        ({}, ""),
+    ],
+)
+def test_a_verdict_follows_the_ratio_of_medians(target, verdict):
+    result = Result("work", "warm", "units", [1, 6, 900], "other", [2, 2, 50], **target)
+    assert (result.ratio, result.verdict) == (3, verdict)
+
+
+@pytest.mark.parametrize(
+    ("change", "complaint"),
+    [
+        (lambda data: data, ""),
+        (lambda data: data[:-1] + bytes([data[-1] ^ 1]), "wrong bytes"),
+        (lambda data: data + b"x", "wrong bytes"),
+        (lambda data: data[:-1], f"got {MIB - 1} of {MIB} bytes"),
+    ],
+    ids=["right", "one bit", "longer", "shorter"],
+)
+def test_the_benchmarks_downloader_checks_every_byte(origin, tmp_path, change, complaint):
+    expected = tmp_path / "expected"
+    expected.write_bytes(content(MIB))
+    origin.put("a.bin", change(expected.read_bytes()))
+    done = run(BUILD / "bench/fetch", "http1", 1, stdin=f"{origin.url}/a.bin {expected}\n")
+    if complaint:
+        assert done.returncode == 1
+        assert complaint in done.stderr
+    else:
+        assert json.loads(done.stdout)["size"] == MIB
+
+
+def test_the_benchmarks_row_load_checks_every_byte(origin, node, tmp_path):
+    rows = content(128 * 512)
+    entry = {"dtype": "U8", "shape": [128, 512], "data_offsets": [0, len(rows)]}
+    header = json.dumps({"table": entry}).encode()
+    origin.put("a.safetensors", len(header).to_bytes(8, "little") + header + rows)
+
+    def sweep(expected):
+        (tmp_path / "rows").write_bytes(expected)
+        route = "/v1/rows/m/a.safetensors"
+        return run(
+            BUILD / "bench/row_load", route, tmp_path / "rows", 0, 512, 2, "sweep", node.port
+        )
+
+    assert sweep(rows).stdout == "128\n"
+    assert "wrong bytes" in sweep(rows[:-1] + bytes([rows[-1] ^ 1])).stderr

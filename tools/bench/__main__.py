@@ -11,6 +11,7 @@ import pkgutil
 import re
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from tools.bench import workloads
@@ -72,6 +73,8 @@ def run_workload(name: str, options: argparse.Namespace, results: list[Result]) 
     try:
         with open_rig(options.scratch) as rig:
             for result in WORKLOADS[name].run(Bench(rig, options.tiny, options.rounds)):
+                if options.tiny:
+                    result = replace(result, at_least=None, at_most=None)
                 note(f"{name}: {' | '.join(filter(None, result.cells()))}")
                 results.append(result)
     except (RigError, OSError) as error:
@@ -87,7 +90,7 @@ def main() -> int:
     failed = [name for name, rows in results.items() if not run_workload(name, options, rows)]
 
     machine = describe_machine()
-    caveat = " Tiny size: the figures and verdicts mean nothing." if options.tiny else ""
+    caveat = " Tiny size: the figures mean nothing." if options.tiny else ""
     print(f"\n{machine}.{caveat}\n")
     print(markdown_table([row for rows in results.values() for row in rows]), flush=True)
     record = {

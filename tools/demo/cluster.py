@@ -1,8 +1,6 @@
 """Three nodes share a model, and one is killed while clients read from the other two."""
 
 from collections.abc import Sequence
-from functools import partial
-from pathlib import Path
 
 from tools.demo.stage import Stage, perform, report, say, show
 from tools.rig.files import MIB, format_size
@@ -11,6 +9,7 @@ from tools.rig.processes import HOST
 
 # Too little for the model, so that every download needs the other nodes.
 FLAGS = ["--ram", "32MiB", "--read-ahead", "32MiB"]
+HEAD_START = 16 * MIB
 
 
 def show_shares(stage: Stage, nodes: Sequence[Node]) -> None:
@@ -26,30 +25,21 @@ def show_shares(stage: Stage, nodes: Sequence[Node]) -> None:
 def show_failure(stage: Stage, survivors: Sequence[Node], victim: Node) -> None:
     say("Start slow downloads through node-1 and node-2, and kill node-3 in the middle.")
     sent = stage.origin.sent_bytes()
-    clients = {}
-    for number, node in enumerate(survivors, 1):
-        copy = stage.rig.scratch / f"copy-{number}"
-        url = f"{node.url}/{stage.model.name}"
-        clients[copy] = stage.rig.start(
-            ["curl", "-fsS", "--limit-rate", "48M", "-o", copy.name, url]
-        )
-        show(clients[copy].command)
-    for copy, client in clients.items():
-        client.wait_until("under way", partial(has_begun, copy))
+    goals = {node: node.metric("sent_bytes_total") + HEAD_START for node in survivors}
+    commands = [stage.checked_download(node.url, "--limit-rate", "48M") for node in survivors]
+    clients = [stage.rig.start(command) for command in commands]
+    survivors[0].process.wait_until(
+        "sending", lambda: all(node.metric("sent_bytes_total") > goals[node] for node in goals)
+    )
 
     show(["kill", "-9", victim.process.pid])
     victim.process.kill()
-    for copy, client in clients.items():
+    for client in clients:
         client.finish()
-        stage.check_copy(copy)
     report(
         "Both downloads ended with every byte right. To replace node-3's share, "
         f"the origin sent {format_size(stage.origin.sent_bytes() - sent)}."
     )
-
-
-def has_begun(copy: Path) -> bool:
-    return copy.stat().st_size > 16 * MIB
 
 
 def script(stage: Stage) -> None:

@@ -1,12 +1,10 @@
 """What the demos share: a slow origin with a model, and commands that are shown as they run."""
 
-import filecmp
 import shlex
 import sys
 import textwrap
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 from tools.rig.files import MIB, format_size, write_safetensors
 from tools.rig.origin import FAR, Origin
@@ -54,17 +52,18 @@ class Stage:
         show(command)
         return self.rig.run(command)
 
-    def check_copy(self, copy: Path) -> None:
-        if not filecmp.cmp(copy, self.model, shallow=False):
-            raise RigError(f"{copy.name} differs from the origin's file")
-        copy.unlink()
+    def checked_download(self, url: str, *flags: str) -> Command:
+        """Shows and returns a command that fetches the model from under the URL and compares it."""
+        curl = shlex.join(["curl", "-fsS", *flags, f"{url}/{self.model.name}"])
+        pipeline = f"{curl} | cmp - {self.model.relative_to(self.rig.scratch)}"
+        print(f"  $ {pipeline}", flush=True)
+        return ["bash", "-o", "pipefail", "-c", pipeline]
 
     def download(self, url: str) -> float:
-        """Fetches the model from under the URL, checks it, and returns the seconds taken."""
+        """Returns the seconds taken."""
         sent, started = self.origin.sent_bytes(), time.monotonic()
-        self.run("curl", "-fsS", "-o", "copy", f"{url}/{self.model.name}")
+        self.rig.run(self.checked_download(url))
         seconds = time.monotonic() - started
-        self.check_copy(self.rig.scratch / "copy")
         report(
             f"{seconds:.2f} s, {self.model_size / MIB / seconds:,.0f} MiB/s, every byte right; "
             f"the origin sent {format_size(self.origin.sent_bytes() - sent)}"

@@ -183,7 +183,8 @@ class Rig:
         except subprocess.TimeoutExpired:
             raise RigError(f"{shown} did not end within {RUN_SECONDS} s") from None
         if done.returncode != 0:
-            raise RigError(f"{shown} ended with status {done.returncode}\n{done.stderr.strip()}")
+            said = (done.stderr or done.stdout).strip()
+            raise RigError(f"{shown} ended with status {done.returncode}\n{said}")
         return done.stdout
 
 

@@ -5,8 +5,7 @@
 #include "config/suggest.h"
 #include "tools/command/command.h"
 
-/* Until each of these has landed. */
-#pragma weak load_command
+/* Until it has landed. */
 #pragma weak drain_command
 
 static const struct command *const commands[] = {

@@ -89,5 +89,5 @@ def test_bad_questions_get_a_problem(node, target, status):
 def test_the_command_explains_mistakes(node):
     assert "ORIGIN/PATH" in nearshard("ring", "model.bin", status=2).stderr
     assert "absent" in nearshard("ring", "m/absent", "--admin", node.admin_url, status=1).stderr
-    nobody = f"127.0.0.1:{reserve_port()}"
-    assert nobody in nearshard("ring", "--admin", f"http://{nobody}", status=1).stderr
+    nobody = f"http://127.0.0.1:{reserve_port()}"
+    assert "is a node running" in nearshard("ring", "--admin", nobody, status=1).stderr

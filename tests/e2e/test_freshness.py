@@ -9,7 +9,7 @@ from email.utils import formatdate
 
 import pytest
 
-from support import BLOCK, MIB, content, in_parallel, wait_until, write_file
+from support import BLOCK, KIB, MIB, content, in_parallel, wait_until, write_file
 
 
 def aged(cache_control, age=100):
@@ -76,7 +76,7 @@ def test_age_includes_the_time_spent_upstream(origin, node):
 
 
 @pytest.mark.parametrize("validators", ["etag", "date"])
-def test_revalidation_moves_no_bytes(start_origin, start_node, validators):
+def test_revalidation_keeps_the_stored_bytes(start_origin, start_node, validators):
     origin = start_origin(validators=validators)
     node = start_node(origin)
     data = origin.put("a", content(BLOCK + MIB), {"Cache-Control": "no-cache"})
@@ -87,7 +87,18 @@ def test_revalidation_moves_no_bytes(start_origin, start_node, validators):
 
     assert first.body == again.body == data
     assert again.headers["ETag"] == first.headers["ETag"]
-    assert [request.status for request in origin.requests] == [304]
+    # Without an ETag the look-up is repeated: If-Modified-Since would miss a rollback.
+    expected = (304, 0) if validators == "etag" else (206, 64 * KIB)
+    assert [(request.status, request.sent) for request in origin.requests] == [expected]
+
+
+def test_a_rollback_to_an_older_date_is_a_change(start_nginx, start_node):
+    nginx = start_nginx(directives="etag off; if_modified_since before;")
+    node = start_node(nginx, ttl="0s")
+
+    for age in (1000, 2000):
+        data = nginx.put("a", content(MIB, age), age)
+        assert node.get("/m/a").body == data
 
 
 def test_a_304_renews_freshness_and_headers(origin, node):

@@ -151,6 +151,36 @@ def test_nodes_that_mirror_each_other_still_reach_the_origin(origin, make_node, 
             done.result()
 
 
+@pytest.mark.parametrize("count", [2, 3])
+def test_a_loop_is_found_by_a_fill_too(origin, start_node, count):
+    """The nodes know the version already, so no look-up goes round first."""
+    nodes = [start_node(origin, origin_stall_timeout="10m", ttl="1h") for _ in range(count)]
+    data = origin.put("a", content(2 * BLOCK))
+    for node, mirror in zip(nodes, nodes[1:] + nodes[:1], strict=True):
+        node.head("/m/a")
+        node.restart(origin_mirror=f"m={mirror}/m")
+
+    assert_download(nodes[0], "/m/a", data)
+
+
+def test_a_loop_is_found_when_all_its_nodes_ask_at_once(origin, make_node):
+    nodes = [make_node(origin, origin_stall_timeout="10m") for _ in range(3)]
+    nearer = origin.url + "/nearer"  # A first mirror that holds each look-up until all have begun.
+    for node, mirror in zip(nodes, nodes[1:] + nodes[:1], strict=True):
+        node.start(origin_mirror=[f"m={nearer}", f"m={mirror}/m"])
+    data = origin.put("a", content(MIB))
+    gates = [origin.gate(), origin.gate()]
+    origin.hook = lambda x: x.name == "nearer/a" and gates["," in x.headers["Via"]].wait()
+
+    downloads = in_parallel(lambda node: assert_download(node, "/m/a", data), nodes)
+    for gate in gates:
+        gate.await_arrivals(3)
+        gate.open()
+
+    for download in downloads:
+        download.result()
+
+
 def test_origins_that_point_at_each_other_give_an_error(make_node):
     first, second = (make_node(origin_stall_timeout="10m") for _ in range(2))
     first.start(origin={"m": f"{second}/m"})
@@ -159,5 +189,5 @@ def test_origins_that_point_at_each_other_give_an_error(make_node):
     reply = first.get("/m/a")
 
     assert reply.status in (502, 508)
-    assert "loop" in reply.text.lower()
+    wait_until(lambda: "leads back to this node" in first.log + second.log)
     assert first.metric("origin_requests_total") <= 5

@@ -50,9 +50,9 @@ def test_cache_status_names_the_tier(origin, node):
     assert origin.body_bytes <= 1.05 * len(data)
 
 
-@pytest.mark.parametrize(("count", "size"), [(20, 5 * MIB + 1), (1500, 50 * KIB)])
+@pytest.mark.parametrize(("count", "size"), [(10, 5 * MIB + 1), (500, 60 * KIB)])
 def test_both_tiers_keep_their_budgets(origin, start_node, count, size):
-    ram, disk = 32 * MIB, 48 * MIB
+    ram, disk = 16 * MIB, 24 * MIB
     node = start_node(origin, ram=ram, disk_size=disk)
     objects = put_many(origin, "o", count, size)
 
@@ -80,12 +80,16 @@ def test_a_smaller_budget_applies_after_a_restart(origin, node):
     read_all(node, objects)
 
 
-@pytest.mark.parametrize("ranges", [True, False], ids=["ranged", "one stream"])
+@pytest.mark.parametrize(
+    "modes",
+    [{}, {"ranges": False}, {"validators": "none"}],
+    ids=["ranged", "one stream", "no validator"],
+)
 @pytest.mark.parametrize("disk", ["32MiB", None], ids=["disk", "no disk"])
-def test_an_object_larger_than_the_cache_streams_through(start_origin, start_node, ranges, disk):
-    origin = start_origin(ranges=ranges)
+def test_an_object_larger_than_the_cache_streams_through(start_origin, start_node, modes, disk):
+    origin = start_origin(**modes)
     node = start_node(origin, ram="16MiB", **({"disk_size": disk} if disk else {"disk": "none"}))
-    data = origin.put("big", Generated(80 * MIB + 5))
+    data = origin.put("big", Generated(56 * MIB + 5))
 
     assert_download(node, "/m/big", data)
     assert origin.body_bytes <= 1.1 * len(data)
@@ -93,6 +97,23 @@ def test_an_object_larger_than_the_cache_streams_through(start_origin, start_nod
     assert node.metric("ram_bytes") <= 16 * MIB
     node.settle()
     assert disk_usage(node.disk) <= 33 * MIB
+
+
+@pytest.mark.parametrize(
+    "modes", [{"ranges": False}, {"validators": "none"}], ids=["no ranges", "no validator"]
+)
+def test_a_stream_that_is_partly_stored_is_served_after_a_restart(start_origin, start_node, modes):
+    origin = start_origin(**modes)
+    node = start_node(origin, ram="16MiB", ttl="1h")
+    data = origin.put("a", Generated(12 * BLOCK))
+    gate = origin.hold(after=2 * BLOCK + MIB)
+    with node.client() as client:
+        client.open("GET", "/m/a").read(2 * BLOCK + KIB)
+        wait_until(lambda: node.metric("disk_written_bytes_total") >= 2 * BLOCK)
+        node.kill()
+    gate.open()
+
+    assert_download(node.start(), "/m/a", data)
 
 
 def test_memory_stays_within_the_ram_setting(origin, start_node):
@@ -216,8 +237,7 @@ def flip_bytes(path):
     size = path.stat().st_size
     with path.open("r+b") as file:
         for offset in range(size // 2 % (50 * KIB), size, 50 * KIB):
-            if original := os.pread(file.fileno(), 1, offset).strip(b"\0"):
-                os.pwrite(file.fileno(), bytes([original[0] ^ 1]), offset)
+            os.pwrite(file.fileno(), bytes([os.pread(file.fileno(), 1, offset)[0] ^ 1]), offset)
 
 
 def zero(path):

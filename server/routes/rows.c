@@ -13,8 +13,7 @@
 #include "shard/format/encode.h"
 #include "shard/slice.h"
 
-/* Writing a number as text costs about as much as parsing this many bytes. */
-#define JSON_WORK_PER_BYTE 16
+#define JSON_NUMBER_SIZE 16 /* Roughly. */
 
 enum row_option {
     ROW_TENSOR,
@@ -85,6 +84,16 @@ static bool write_json(struct offload *offload, struct buffer *out, struct error
     return fits || reply_too_large(work->limit, err);
 }
 
+/* An estimate. An empty dimension still takes brackets. */
+static uint64_t json_size(const struct json_rows *work)
+{
+    uint64_t size = JSON_NUMBER_SIZE;
+    for (size_t i = 0; i < work->layout.rank && work->layout.shape[i] > 0; i++)
+        if (__builtin_mul_overflow(size, work->layout.shape[i], &size))
+            return work->limit;
+    return min_u64(size, work->limit);
+}
+
 static void free_json_work(struct offload *offload)
 {
     struct json_rows *work = CONTAINER_OF(offload, struct json_rows, offload);
@@ -115,9 +124,8 @@ static enum flow start_json(struct rows *rows, struct error *err)
     rows->body = (struct span){0};
     rows->offload = &work->offload;
     rows->step = await_json;
-    /* Rows without bytes can still be any amount of brackets. */
-    uint64_t size = rows->layout.size > 0 ? rows->layout.size * JSON_WORK_PER_BYTE : UINT64_MAX;
-    offload_start(rows->offload, model->node, model->options.wake, size, PRIORITY_URGENT);
+    offload_start(rows->offload, model->node, model->options.wake, json_size(work),
+                  PRIORITY_URGENT);
     return FLOW_END;
 }
 
@@ -229,7 +237,7 @@ static bool body_is_json(const struct request *request)
     if (text_equals_nocase(text_trim(type), TEXT("application/json")))
         return true;
     /* curl and urllib call any body a form. JSON never has a NUL, and every possible id has. */
-    return request->body.length > 0 && !memchr(request->body.data, '\0', request->body.length);
+    return request->body.length == 0 || !memchr(request->body.data, '\0', request->body.length);
 }
 
 static bool take_ids(struct rows *rows, struct text list, struct error *err)

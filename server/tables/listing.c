@@ -5,7 +5,8 @@
 
 #include "shard/format/json.h"
 
-#define TYPICAL_ENTRY_SIZE 150
+/* What listing a tensor takes beyond the memory of its parsed entry and its file's name. */
+#define ENTRY_OVERHEAD 100
 
 struct listing {
     struct offload offload;
@@ -96,7 +97,9 @@ struct offload *listing_start(const struct model *model, struct error *err)
         const struct header *header = i == 0 ? model->head : model->shards[i - 1];
         listing->versions[i] = version_retain(header_version(header));
         files[i] = header_file(header);
-        size += files[i]->count * TYPICAL_ENTRY_SIZE + files[i]->memory;
+        uint64_t entry = ENTRY_OVERHEAD + file_name(listing->versions[i]).length;
+        size += files[i]->format == FORMAT_INDEX ? files[i]->metadata.length
+                                                 : files[i]->count * entry + files[i]->memory;
     }
     offload_start(&listing->offload, model->node, model->options.wake, size, PRIORITY_BULK);
     return &listing->offload;

@@ -38,8 +38,12 @@ static void run_work(struct task *task)
     pthread_mutex_lock(&offload->lock);
     bool wanted = !offload->closed;
     pthread_mutex_unlock(&offload->lock);
-    if (wanted)
+    /* The room is never touched. It stands in the budget for the memory that the work takes. */
+    struct span room;
+    if (wanted && cache_alloc_span(offload->cache, offload->size, &room, &offload->failure)) {
         produce(offload);
+        ref_release(room.owner);
+    }
     pthread_mutex_lock(&offload->lock);
     offload->done = true;
     if (!offload->closed)
@@ -61,6 +65,7 @@ void offload_start(struct offload *offload, struct node *node, struct wake wake,
     pthread_mutex_init(&offload->lock, NULL);
     offload->cache = node->cache;
     offload->wake = wake;
+    offload->size = size;
     offload->work.run = run_work;
     offload->wakeup.run = on_wakeup;
     if (size <= OFFLOAD_THRESHOLD) {

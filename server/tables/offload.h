@@ -17,6 +17,7 @@ struct offload {
     struct ref ref;
     struct cache *cache;
     struct wake wake;
+    uint64_t size;
     struct task work, wakeup;
     pthread_mutex_t lock; /* Guards the two flags. */
     bool done, closed;
@@ -27,7 +28,8 @@ struct offload {
 /* Work on at most this many bytes is done at once, which costs less than changing threads. */
 #define OFFLOAD_THRESHOLD (16 * KIB)
 
-/* `size` is about how many bytes the work has to parse or write. */
+/* `size` is about how many bytes the work has to parse or write. That much of the RAM tier is set
+ * aside while it runs, or else it fails with ERROR_OVERLOAD. */
 void offload_start(struct offload *offload, struct node *node, struct wake wake, uint64_t size,
                    enum priority priority);
 /* FLOW_WAIT until woken, FLOW_ERROR, or FLOW_END, once, with aligned bytes that count against the

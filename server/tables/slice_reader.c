@@ -5,9 +5,11 @@
 #include <stdlib.h>
 
 #include "cache/gather.h"
+#include "cache/waiter.h"
 
 /* A sparse fill rounds a run outward to whole chunks, so it would fetch smaller gaps anyway. */
 #define SPARSE_GAP (2 * CHUNK_SIZE)
+#define LONG_RUN (64 * KIB)
 #define PIECE_MAX (256 * KIB)
 #define WINDOWS 4
 #define WINDOW_BYTES MIB
@@ -31,44 +33,62 @@ struct slice_reader {
     struct window windows[WINDOWS]; /* A ring. */
     size_t first, count;
     uint64_t requested; /* Where the next window starts. */
+    struct waiter room; /* Waits while there is none for a window. */
     enum tier tier;
 };
 
-/* Gives the slice's share of `covering`, and takes over its reference. It may be empty. */
-static bool pick(struct slice_reader *reader, struct span covering, struct span *out,
-                 struct error *err)
+/* Takes the cover's next bytes, up to that offset of the file. */
+static enum flow take_covering(struct slice_reader *reader, uint64_t file_end, struct span *out,
+                               struct error *err)
 {
-    uint64_t offset = reader->file_offset;
-    reader->file_offset += covering.length;
-    size_t length = slice_bytes_before(&reader->slice, reader->file_offset) - reader->position;
-    reader->position += length;
-    if (length == covering.length) {
-        *out = covering;
-        return true;
-    }
-    *out = (struct span){0};
-    uint8_t *into = length > 0 ? cache_alloc_span(reader->cache, length, out, err) : NULL;
-    if (into)
-        slice_extract(&reader->slice, offset, covering.data, covering.length, into);
-    ref_release(covering.owner);
-    return into || length == 0;
+    enum flow flow = reader_next(reader->cover, file_end - reader->file_offset, out, err);
+    if (flow == FLOW_DATA)
+        reader->file_offset += out->length;
+    return flow;
 }
 
+static enum flow skip_gap(struct slice_reader *reader, struct error *err)
+{
+    uint64_t run_start = slice_file_offset(&reader->slice, reader->position);
+    while (reader->file_offset < run_start) {
+        struct span gap;
+        enum flow flow = take_covering(reader, run_start, &gap, err);
+        if (flow != FLOW_DATA)
+            return flow;
+        ref_release(gap.owner);
+    }
+    return reader_poll(reader->cover, err);
+}
+
+/* Short runs are copied together. Long ones go out as they are, one by one, and so do short ones
+ * while there is no room for a copy. */
 static enum flow next_from_cover(struct slice_reader *reader, size_t limit, struct span *out,
                                  struct error *err)
 {
+    const struct slice *slice = &reader->slice;
+    enum flow flow = skip_gap(reader, err);
+    if (flow != FLOW_DATA)
+        return flow;
     uint64_t wanted = min_u64(limit, reader->end - reader->position);
-    if (reader->slice.run_count > 1)
-        wanted = min_u64(wanted, PIECE_MAX);
-    uint64_t file_end = slice_file_offset(&reader->slice, reader->position + wanted - 1) + 1;
-    do {
-        struct span covering;
-        enum flow flow = reader_next(reader->cover, file_end - reader->file_offset, &covering, err);
-        if (flow != FLOW_DATA)
-            return flow;
-        if (!pick(reader, covering, out, err))
-            return FLOW_ERROR;
-    } while (out->length == 0);
+    uint64_t in_run = min_u64(wanted, slice->run_length - reader->position % slice->run_length);
+    uint64_t offset = reader->file_offset, piece = min_u64(wanted, PIECE_MAX);
+    uint8_t *into = slice->run_length < LONG_RUN && in_run < piece
+                        ? cache_alloc_span(reader->cache, piece, out, err)
+                        : NULL;
+    uint64_t last = reader->position + (into ? piece : in_run) - 1;
+    struct span covering;
+    flow = take_covering(reader, slice_file_offset(slice, last) + 1, &covering, err);
+    if (flow != FLOW_DATA) {
+        ref_release(into ? out->owner : NULL);
+        return flow;
+    }
+    if (into) {
+        out->length = slice_extract(slice, offset, covering.data, covering.length, into);
+        ref_release(covering.owner);
+    } else {
+        *out = covering;
+    }
+    reader->position += out->length;
     return FLOW_DATA;
 }
 
@@ -113,7 +133,8 @@ static enum flow poll_window(struct slice_reader *reader, size_t nth, struct err
 static enum flow poll_windows(struct slice_reader *reader, struct error *err)
 {
     if (reader->count == 0 && !add_window(reader, err))
-        return FLOW_ERROR;
+        return waiter_await_room(&reader->room, err);
+    waiter_cancel(&reader->room);
     enum flow flow = poll_window(reader, 0, err);
     if (flow != FLOW_WAIT)
         return flow;
@@ -168,6 +189,7 @@ struct slice_reader *slice_reader_open(struct cache *cache, struct version *vers
         .file_offset = slice_file_offset(slice, position),
         .requested = position,
     };
+    waiter_init(&reader->room, &options->wake);
     uint64_t covered = slice_file_offset(slice, reader->end - 1) + 1 - reader->file_offset;
     if (covered > length && slice->stride - slice->run_length >= SPARSE_GAP)
         return reader;
@@ -207,6 +229,7 @@ void slice_reader_close(struct slice_reader *reader)
         gather_close(reader->windows[i].gather);
         ref_release(reader->windows[i].bytes.owner);
     }
+    waiter_cancel(&reader->room);
     reader_close(reader->cover);
     version_release(reader->version);
     free(reader);

@@ -61,7 +61,11 @@ def test_every_way_to_give_ids(node):
     assert reply.tier == "ram"
     many = random.Random(1).choices(range(1000), k=20000)
     assert_array(node.post(ROWS, {"ids": many}), TABLE[many])
-    for reply in [node.get(f"{ROWS}?ids="), node.post(ROWS, {"ids": []}), node.post(ROWS, b"")]:
+    for reply in [
+        node.get(f"{ROWS}?ids="),
+        node.post(ROWS, {"ids": []}),
+        node.post(ROWS, b"", BINARY),
+    ]:
         assert_array(reply, TABLE[:0])
     head = node.head(f"{ROWS}?ids=1,2")
     assert (head.headers["Content-Length"], head.headers["Nearshard-Shape"]) == ("192", "2,24")
@@ -136,6 +140,7 @@ def test_bad_requests_name_the_cause(node, origin):
         ({"keys": ["a"]}, "not supported"),
         ({"ids": [1], "tensor": "table"}, '"tensor" is unknown'),
         ({}, "no ids"),
+        (b"", "the body must be like"),
         (b'{"ids": [1', "where it ends"),
         (packed([1])[:7], "8 each"),
     ]:
@@ -158,6 +163,14 @@ def test_limits(origin, start_node):
         node.post(path, {"ids": ids}),
     ]:
         assert_problem(reply, 413, "--max-ids")
+
+
+def test_json_that_would_not_fit_in_ram_is_refused(origin, start_node):
+    origin.put("t.npy", as_npy(array((4, 4096), "u1")))
+    node = start_node(origin, ram="16MiB")
+    reply = node.post("/v1/rows/m/t.npy?format=json", {"ids": [1] * 1000})
+    assert_problem(reply, 503, "--ram")
+    assert node.post("/v1/rows/m/t.npy?format=json", {"ids": [1] * 10}).status == 200
 
 
 def test_an_etag_pins_the_version_across_batches(node, origin):

@@ -155,6 +155,16 @@ def test_a_slice_larger_than_the_cache_streams(origin, start_node):
     assert reply.body == table.rows(range(12000), 4096)
 
 
+def test_many_slices_at_once_share_a_small_ram_tier(origin, start_node):
+    table = origin.put("t.npy", HugeTable(32, MIB))
+    node = start_node(origin, ram="16MiB")
+    stops = [MIB - 1, MIB // 4, MIB // 4] * 6
+    replies = in_parallel(lambda stop: node.get(f"/v1/tensors/m/t.npy?dim=1&stop={stop}"), stops)
+    expected = {stop: table.rows(range(32), 0, stop) for stop in set(stops)}
+    for stop, reply in zip(stops, replies, strict=True):
+        assert reply.result().body == expected[stop]
+
+
 def test_a_change_in_mid_slice_aborts_the_reply(origin, start_node):
     origin.put("t.npy", HugeTable(8192, 8192))
     node = start_node(origin, read_ahead=0)

@@ -25,7 +25,7 @@ struct health {
 static bool set_problem(struct member *member, enum member_problem problem, bool present)
 {
     if (present)
-        return !(atomic_fetch_or(&member->problems, problem) & problem);
+        return (problem & ~atomic_fetch_or(&member->problems, problem)) != 0;
     atomic_fetch_and(&member->problems, ~(unsigned)problem);
     return false;
 }
@@ -87,7 +87,9 @@ static void conclude(struct context *context, struct record *record, const struc
     } else if (strcmp(card->node.id, record->profile.id) != 0) {
         struct error reason;
         error_set(&reason, ERROR_INVALID, "the node there has the --node-id %s", card->node.id);
-        mark_down(record, PROBLEM_OTHER_ID, reason.message);
+        /* The address of a member that is no longer listed may well be another's by now. */
+        mark_down(record, record->standing == STANDING_LISTED ? PROBLEM_OTHER_ID : 0,
+                  reason.message);
     } else {
         if (claimed_run != 0 && claimed_run != card->node.run)
             note_duplicate(context, record);

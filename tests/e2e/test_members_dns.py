@@ -74,6 +74,7 @@ def test_the_grace_period_ends_and_an_address_can_change_hands(service):
     service.start("127.0.0.4")
     await_members([n1, n2], "state", n1="member", n2="member", n3="gone", n4="member")
     await_members([n1, n2], "health", n1="up", n2="up", n3="down", n4="up")
+    await_members([n1, n2], "problems", n1=[], n2=[], n3=[], n4=[])
 
 
 @pytest.mark.parametrize("outage", ["stopped", "frozen", "empty"])

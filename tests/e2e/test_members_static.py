@@ -71,6 +71,14 @@ def test_dead_and_frozen_members_are_down_and_keep_their_place(start_cluster, or
     assert members(n1, "problems") == {"n1": [], "n2": [], "n3": []}
 
 
+def test_a_member_that_stays_down_is_logged_once(make_cluster, origin, scripted):
+    scripted.changes = {"weight": "not a number"}
+    (node,) = make_cluster(origin, 1, peer={"s": scripted.url}, health_interval="10ms")
+    node.start()
+    wait_until(lambda: len(scripted.asked) >= 5, "five checks")
+    assert node.log.count(f"member s at {scripted.url} is down") == 1
+
+
 @pytest.mark.parametrize("witness", ["its disk", "another member"])
 def test_a_restart_moves_nothing_while_a_member_is_down(make_cluster, origin, witness):
     cluster = make_cluster(origin, 2, **({} if witness == "its disk" else {"disk": "none"}))

@@ -45,6 +45,12 @@ def resident(node):
     return int(re.search(r"VmRSS:\s*(\d+) kB", status)[1]) * KIB
 
 
+def target(descriptor):
+    with contextlib.suppress(FileNotFoundError):
+        return os.readlink(descriptor)
+    return ""
+
+
 def test_port_zero_and_ipv6(start_node, files):
     try:
         socket.create_server(("::1", 0), family=socket.AF_INET6).close()
@@ -71,7 +77,7 @@ def test_connections_are_spread_evenly_over_workers(start_node, files, held):
     process = Path(f"/proc/{node.process.pid}")
 
     def watched_by_each_loop():
-        polls = [fd for fd in (process / "fd").iterdir() if "eventpoll" in os.readlink(fd)]
+        polls = [fd for fd in (process / "fd").iterdir() if "eventpoll" in target(fd)]
         return [(process / "fdinfo" / fd.name).read_text().count("tfd:") for fd in polls]
 
     before = watched_by_each_loop()

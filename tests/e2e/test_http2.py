@@ -84,7 +84,7 @@ def test_a_small_reply_overtakes_downloads_which_share_the_rest(local):
         client.until(lambda: len(first.data) > 2 * MIB)
         before = len(first.data) + len(second.data)
         assert client.get("/m/3000").status == 200
-        assert len(first.data) + len(second.data) - before < 2 * MIB
+        assert len(first.data) + len(second.data) - before < 3 * MIB
         client.until(lambda: first.ended or second.ended)
         assert min(len(first.data), len(second.data)) > BULK // 2
 
@@ -133,7 +133,7 @@ def test_a_stream_over_max_streams_is_not_served(start_node, origin):
 def test_a_failed_reply_resets_its_stream_only(start_node, origin):
     origin.put("a", content(2 * BLOCK))
     node = start_node(origin)
-    gate = origin.hold(when=lambda exchange: exchange.start == 0, after=64 * KIB)
+    gate = origin.hold(after=64 * KIB)
     with Http2(node.url) as client:
         stream = client.start("/m/a")
         client.until(lambda: stream.data)

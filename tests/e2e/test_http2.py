@@ -173,6 +173,14 @@ def test_a_burst_of_pings_ends_in_goaway(local):
     assert local.get("/m/1").status == 200
 
 
+def test_a_burst_of_stream_resets_ends_in_goaway(local):
+    with Http2(local.url) as client:
+        for _ in range(1500):
+            client.h2.reset_stream(client.start("/healthz").id, ErrorCodes.CANCEL)
+        assert len(client.until_closed()) == 1
+    assert local.get("/m/1").status == 200
+
+
 def test_the_preface_may_be_split_and_must_be_right(local):
     with Connection(local.url) as client:
         for byte in PREFACE + frame(4):

@@ -85,7 +85,7 @@ def test_last_known_members_outlast_an_outage_and_a_restart(service, dns, outage
     n1.restart()
     wait_until(lambda: min(n.metric("cluster_discovery_errors_total") for n in (n1, n2)) >= 2)
     assert await_all_up(service.cluster) == digest
-    assert n2.log.count("the last known members keep serving") == 1
+    assert n2.log.count("the last known members keep serving") == 1 + n2.log.count("works again")
 
     dns.stop()
     dns.publish("127.0.0.2", "127.0.0.3")

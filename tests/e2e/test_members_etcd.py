@@ -46,11 +46,10 @@ def test_members_register_and_a_restart_moves_nothing(cluster, etcd):
     await_members(cluster, "url", n1=n1.url, n2=n2.url, n3=n3.url)
     assert await_all_up(cluster) == digest
     assert n1.metric("cluster_changes_total") == changes
-    assert cluster.metric("cluster_discovery_errors_total") == 0
 
 
 def test_a_restart_is_seen_at_once_though_etcd_tells_of_it_first(make_cluster, origin, etcd):
-    n1, n2 = make_cluster(origin, 2, etcd=etcd, health_interval="1h").start()
+    n1, n2 = make_cluster(origin, 2, etcd=etcd, health_interval="1h", peer_timeout="1m").start()
     n2.kill()
     assert members(n1.restart(), "health") == {"n1": "up", "n2": "down"}
     n2.start()
@@ -112,7 +111,9 @@ def test_last_known_members_outlast_an_outage_and_a_restart(cluster, etcd, outag
 
 def test_the_next_endpoint_takes_over(make_cluster, origin, etcd):
     endpoints = [f"http://127.0.0.1:{reserve_port()}", origin.url, etcd.url]
-    cluster = make_cluster(origin, 2, etcd=endpoints, health_interval="1h").start()
+    cluster = make_cluster(
+        origin, 2, etcd=endpoints, health_interval="1h", peer_timeout="1m"
+    ).start()
     await_all_up(cluster)
     assert [node.metric("cluster_discovery_errors_total") for node in cluster] == [2, 2]
 

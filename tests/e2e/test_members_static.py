@@ -187,7 +187,7 @@ def test_a_node_with_another_secret_is_down_with_the_reason(make_cluster, origin
     n1, _, _ = start_listed(cluster)
     await_problem(n1, "n3", "secret")
     await_members([n1], "health", n1="up", n2="up", n3="down")
-    assert "same cluster secret" in n1.log
+    wait_until(lambda: "same cluster secret" in n1.log)
 
 
 def test_peers_verify_each_others_certificates(make_cluster, origin, certificates, tmp_path):
@@ -223,7 +223,7 @@ def test_mistaken_ids_and_replicas_are_reported(start_cluster, origin):
     await_problem(n1, "n3", "replicas")
     n3.restart(node_id="typo", replicas=1)
     await_problem(n1, "n3", "another id")
-    assert "the node there has the --node-id typo" in n1.log
+    wait_until(lambda: "the node there has the --node-id typo" in n1.log)
 
     twin = cluster.add(node_id="n2", weight=5, peer={"n1": n1.url}).start()
     await_problem(n1, "n2", "two running nodes")

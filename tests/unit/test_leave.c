@@ -71,7 +71,10 @@ static struct node *start(size_t index)
     struct error err;
     struct settings *settings = settings_load(COUNT_OF(flags), flags, (char *[]){NULL}, &err);
     struct node *node = settings ? node_open(settings, &err) : NULL;
-    assert_string_equal(node ? "" : err.message, "");
+    if (!node) {
+        fail_msg("%s", err.message);
+        abort();
+    }
     await(cluster_is_ready, node);
     return node;
 }

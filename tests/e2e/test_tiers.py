@@ -1,5 +1,6 @@
 """The RAM and disk tiers: budgets, eviction, damage and restarts."""
 
+import gzip
 import http.client
 import os
 import random
@@ -37,6 +38,12 @@ def read_all(node, objects):
         assert_download(node, path, data)
 
 
+def ram_at_rest(node):
+    """Reads in flight may overdraw the tier for a moment. Peak memory has a test of its own."""
+    node.settle()
+    return node.metric("ram_bytes")
+
+
 def test_cache_status_names_the_tier(origin, node):
     data = origin.put("a", content(BLOCK + MIB))
 
@@ -59,9 +66,8 @@ def test_both_tiers_keep_their_budgets(origin, start_node, count, size):
     for number, (path, data) in enumerate(objects.items(), 1):
         assert_download(node, path, data)
         if number % (count // 10) == 0:
-            assert node.metric("ram_bytes") <= ram
             assert node.metric("disk_bytes") <= disk
-            node.settle()
+            assert ram_at_rest(node) <= ram
             assert disk_usage(node.disk) <= disk + MIB  # The folders themselves take a little.
 
     assert node.metric("evictions_total", tier="ram") > 0
@@ -94,8 +100,7 @@ def test_an_object_larger_than_the_cache_streams_through(start_origin, start_nod
     assert_download(node, "/m/big", data)
     assert origin.body_bytes <= 1.1 * len(data)
     assert_download(node, "/m/big", data)
-    assert node.metric("ram_bytes") <= 16 * MIB
-    node.settle()
+    assert ram_at_rest(node) <= 16 * MIB
     assert disk_usage(node.disk) <= 33 * MIB
 
 
@@ -127,12 +132,35 @@ def test_memory_stays_within_the_ram_setting(origin, start_node):
     for _ in ("cold", "warm"):
         for done in in_parallel(lambda item: assert_download(node, *item), objects.items()):
             done.result()
-        assert node.metric("ram_bytes") <= ram
 
     assert [response.status for response in unread] == [200] * 32
     assert SANITIZED or node.peak_memory() <= ram + 128 * MIB
     for client in idlers:
         client.close()
+    wait_until(lambda: ram_at_rest(node) <= ram)
+
+
+def test_a_highly_compressed_reply_is_not_unpacked_into_memory(start_origin, start_node):
+    origin = start_origin(ranges=False)
+    node = start_node(origin, ram="16MiB", disk="none")
+    zeros = bytes(256 * MIB)
+    origin.put("a", gzip.compress(zeros), {"Content-Encoding": "gzip"})
+
+    assert_download(node, "/m/a", zeros)
+
+    assert SANITIZED or node.peak_memory() <= (16 + 128) * MIB
+
+
+@pytest.mark.parametrize("ranges", [True, False], ids=["ranged", "one stream"])
+def test_more_downloads_than_ram_has_blocks_all_finish(start_origin, start_node, ranges):
+    origin = start_origin(ranges=ranges)
+    node = start_node(origin, ram="16MiB", disk="none")
+    objects = put_many(origin, "o", 40, BLOCK + MIB)
+
+    for done in in_parallel(lambda item: assert_download(node, *item), objects.items()):
+        done.result()
+
+    assert SANITIZED or node.peak_memory() <= (16 + 128) * MIB
 
 
 @pytest.mark.parametrize("tier", ["ram", "disk"])

@@ -92,9 +92,11 @@ static const struct tensor *only_candidate(const struct tensor_file *file)
 static enum flow ask_for_name(const struct tensor_file *file, struct error *err)
 {
     struct buffer names = {0};
-    for (size_t i = 0; i < min_u64(file->count, NAMES_SUGGESTED); i++)
-        buffer_printf(&names, "%s'%.100s'", i == 0 ? ", such as " : " or ",
-                      file->tensors[i].name.data);
+    for (size_t i = 0; i < min_u64(file->count, NAMES_SUGGESTED); i++) {
+        /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a file with a count has tensors. */
+        const char *name = file->tensors[i].name.data;
+        buffer_printf(&names, "%s'%.100s'", i == 0 ? ", such as " : " or ", name);
+    }
     if (file->count == 0 && file->shard_count == 0)
         error_set(err, ERROR_NOT_FOUND, "the file holds no tensors");
     else

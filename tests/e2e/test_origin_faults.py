@@ -323,3 +323,28 @@ def test_a_failed_fill_fails_all_its_readers_and_poisons_nothing(origin, start_n
 
     origin.hook = None
     assert node.get("/m/a").body == data
+
+
+def test_a_request_with_nothing_stale_to_fall_back_on_gets_its_retries(origin, node):
+    """It joins a revalidation that was begun while there still was a fallback."""
+    origin.put("a", content(2 * BLOCK, "old"), {"Cache-Control": "max-age=0"})
+    fills, look_up = origin.hold(bulk), origin.gate()
+    [outdated] = in_parallel(lambda _: outcome(node, "/m/a"), [None])
+    fills.await_arrivals()
+    held = [request for request in origin.requests if bulk(request)]
+    new = origin.put("a", content(2 * BLOCK, "new"))
+    origin.hook = first(1, lambda x: look_up.wait() or x.drop(), lambda x: not bulk(x))
+
+    with node.client() as revalidating, node.client() as joining:
+        revalidating.connection.request("HEAD", "/m/a")
+        look_up.await_arrivals()
+        for request in held:
+            request.plan()
+        fills.open()
+        wait_until(lambda: node.metric("versions_replaced_total") > 0)
+        joining.connection.request("GET", "/m/a")
+        node.get("/healthz")
+        look_up.open()
+
+        assert joining.connection.getresponse().read() == new
+    outdated.result()

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/task.h"
@@ -22,6 +23,7 @@ struct engine {
     struct arena *arena;
     struct tally *tally;
     struct cancel stop;
+    pid_t process; /* A child of it has none of the workers, and must not wait for them. */
     _Atomic uint64_t *unread; /* Wanted bytes of each file. */
     size_t worker_count, running, scratch_size;
     struct worker workers[LOADER_WORKERS_MAX];
@@ -246,6 +248,7 @@ struct engine *engine_start(const struct loader_source *source, struct want *wan
     pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
     pthread_cond_init(&engine->has_news, &monotonic);
     pthread_condattr_destroy(&monotonic);
+    engine->process = getpid();
     engine->tally = tally;
     engine->stop.parent = cancel;
     engine->ready_end = &engine->ready;
@@ -277,7 +280,7 @@ static void give_back(struct engine *engine, struct want *want)
 
 void engine_destroy(struct engine *engine)
 {
-    if (!engine)
+    if (!engine || engine->process != getpid())
         return;
     engine_abort(engine, &(struct error){ERROR_CANCELLED, "cancelled"});
     for (size_t i = 0; i < engine->worker_count && engine->arena; i++)
@@ -331,6 +334,10 @@ static enum engine_step wait_for_news(struct engine *engine, uint64_t deadline_m
 enum engine_step engine_next(struct engine *engine, int timeout_ms, struct want **whole,
                              struct error *err)
 {
+    if (engine->process != getpid()) {
+        error_set(err, ERROR_INVALID, "a load cannot go on after fork(); start it in the child");
+        return ENGINE_FAILED;
+    }
     pthread_mutex_lock(&engine->lock);
     engine->charged -= engine->replaced_charge;
     engine->replaced_charge = 0;

@@ -62,7 +62,7 @@ static uint64_t farthest_end(const struct plan *plan, const struct want *want, u
     const struct slice *slice = &want->slice;
     uint64_t share = plan->left / (2 * plan->workers);
     if (plan->memory_limit)
-        share = min_u64(share, plan->memory_limit / (2 * plan->workers));
+        share = min_u64(share, plan->memory_limit / plan->workers);
     uint64_t size = min_u64(max_u64(share, PARCEL_LEAST), file->parcel_max);
     if (file->cuts_slices && slice->run_count > 1)
         size *= min_u64(slice->stride / slice->run_length, 64); /* The gaps do not travel. */

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import resource
 import signal
 import struct
 import subprocess
@@ -340,6 +341,16 @@ def test_resuming_trusts_only_what_it_can_check(origin, blob, out, half_loaded, 
             file.write(b"\x02\0\0\0")
     assert report(f"{origin}/a.bin", "-o", out)["resumed_bytes"] == resumed
     assert files_in(out) == {"a.bin": blob}
+
+
+def test_a_write_that_fails_leaves_nothing_behind(origin, blob, out):
+    def limit_files():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (BLOCK, BLOCK))
+
+    done = load(f"{origin}/a.bin", out, status=1, preexec_fn=limit_files, restore_signals=False)
+    assert "cannot write a.bin: File too large" in done.stderr
+    assert files_in(out) == {}
 
 
 def test_a_second_load_of_the_same_file_is_refused(origin, out, half_loaded):

@@ -1,6 +1,7 @@
 """The Python package with NumPy, and through it slices and clusters."""
 
 import io
+import json
 import os
 import re
 import signal
@@ -13,7 +14,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save
 
-from support import BLOCK, BUILD, MIB, PATIENCE, SANITIZED, write_file
+from support import BLOCK, BUILD, GIB, MIB, PATIENCE, SANITIZED, write_file
 from support.loading import (
     assert_same_tensors,
     import_package,
@@ -148,6 +149,21 @@ class TestLoading:
         assert_same_tensors(ns.load_file(url), {"table": table})
         part = ns.load_file(url, rank=0, world_size=2, split={"table": 1})
         assert_same_tensors(part, {"table": table[:, :35]})
+
+    def test_offsets_beyond_4_gib(self, ns, tmp_path, serve):
+        size, tail = 5 * GIB, tensor((4, 4096), 1, "u1")
+        entries = {
+            "hole": {"dtype": "U8", "shape": [size], "data_offsets": [0, size]},
+            "tail": {"dtype": "U8", "shape": tail.shape, "data_offsets": [size, size + tail.size]},
+        }
+        header = json.dumps(entries).encode()
+        with (path := tmp_path / "root" / "big.safetensors").open("wb") as file:
+            file.write(len(header).to_bytes(8, "little") + header)
+            file.seek(size, os.SEEK_CUR)
+            file.write(tail.tobytes())
+        os.utime(path, (1e9, 1e9))
+        part = ns.load_file(serve(path), names="tail", rank=1, world_size=2, split={"tail": 1})
+        assert_same_tensors(part, {"tail": tail[:, 2048:]})
 
     def test_a_local_folder_is_searched(self, ns, tmp_path):
         tensors = write_gguf(tmp_path / "any-name.gguf", split_max_tensors=2)
@@ -293,6 +309,22 @@ class TestStreaming:
             assert child.communicate(timeout=PATIENCE)[1].endswith("KeyboardInterrupt\n")
         finally:
             child.kill()
+
+    def test_a_forked_child_neither_hangs_nor_disturbs(self, url):
+        script = """
+import os
+unstarted = nearshard.iter_tensors(sys.argv[1])
+started = nearshard.iter_tensors(sys.argv[1], memory_limit=1)
+next(started)
+if os.fork() == 0:
+    try:
+        next(started)
+    except nearshard.InvalidError:
+        print("child", len(list(unstarted)), flush=True)
+    os._exit(0)
+os.wait()
+print("parent", len(list(unstarted)), len(list(started)))"""
+        assert python(script, url).communicate(timeout=PATIENCE)[0] == "child 3\nparent 3 2\n"
 
     def test_memory_stays_within_the_limit(self, tmp_path):
         block = tensor((MIB,), 1)

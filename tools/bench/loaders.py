@@ -5,6 +5,7 @@ Usage: python -m tools.bench.loaders LOADER LOCATION [OPTIONS_JSON]
 Imports come before the clock starts. Each tensor's checksum is taken after it stops.
 """
 
+import importlib
 import json
 import os
 import re
@@ -71,10 +72,11 @@ def safetensors_mapped(folder: str) -> Load:
 
 
 def runai(folder: str, bucket_url: str = "", endpoint: str = "") -> Load:
-    """With no memory limit it reads into one buffer of the model's size, so nothing is cloned."""
+    """With no memory limit its buffers hold the whole model, so nothing needs cloning."""
     os.environ["RUNAI_STREAMER_MEMORY_LIMIT"] = "-1"
     files = shards_in(folder)
     if endpoint:
+        importlib.import_module("runai_model_streamer_s3.credentials.credentials")
         files = [f"{bucket_url}/{Path(file).name}" for file in files]
         for name in [name for name in os.environ if name.startswith("AWS_")]:
             del os.environ[name]

@@ -1,6 +1,7 @@
 """An open model and its list of tensors."""
 
 import os
+import threading
 import weakref
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -65,10 +66,16 @@ class Model:
         self.close.atexit = False  # A daemon thread may still be loading then.
         for name, value in _c_options(options):
             check(library.nearshard_model_set(self.handle, name.encode(), _c_string(value)))
-        # Python handles Ctrl-C only between calls, so the one long call goes to another thread.
+        if threading.current_thread() is threading.main_thread():
+            self._open_interruptibly(_c_string(location))
+        else:
+            self._open(_c_string(location))
+
+    def _open_interruptibly(self, location: bytes) -> None:
+        """Python handles Ctrl-C only between calls, so this long call goes to another thread."""
         with ThreadPoolExecutor(1) as helper:
             try:
-                helper.submit(self._open, _c_string(location)).result()
+                helper.submit(self._open, location).result()
             except BaseException:
                 library.nearshard_model_cancel(self.handle)
                 raise

@@ -81,6 +81,13 @@ static bool read_headers(struct checkpoint *model, const struct cancel *cancel, 
            join_shards(model, err);
 }
 
+bool checkpoint_format_of(const char *name, enum tensor_format *format)
+{
+    struct error ignored;
+    return tensor_format_of(text_of(name), format, &ignored) &&
+           (*format != FORMAT_INDEX || strstr(name, ".safetensors.index."));
+}
+
 /* Whether a name ends like "-00002-of-00003.gguf", with a number other than 1. */
 static bool is_later_gguf_part(const char *name)
 {
@@ -93,12 +100,8 @@ static bool is_later_gguf_part(const char *name)
 static bool is_head(const char *name, enum tensor_format wanted)
 {
     enum tensor_format format;
-    struct error ignored;
-    if (!tensor_format_of(text_of(name), &format, &ignored) || format != wanted)
-        return false;
-    if (format == FORMAT_INDEX)
-        return text_ends_with(text_of(name), TEXT(".safetensors.index.json"));
-    return format != FORMAT_GGUF || !is_later_gguf_part(name);
+    return checkpoint_format_of(name, &format) && format == wanted &&
+           (format != FORMAT_GGUF || !is_later_gguf_part(name));
 }
 
 /* Leaves *found NULL if there is none. */
@@ -185,10 +188,9 @@ bool checkpoint_locate(struct checkpoint *model, const char *location,
     if (!leaf)
         return true;
     enum tensor_format format;
-    struct error ignored;
     model->head.file = source_open(model->source, leaf, cancel, err);
     if (!model->head.file && source_lacks_file(model->source, err) &&
-        !tensor_format_of(text_of(leaf), &format, &ignored))
+        !checkpoint_format_of(leaf, &format))
         look_in_folder(model, location, cancel);
     return model->head.file;
 }

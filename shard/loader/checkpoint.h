@@ -35,6 +35,9 @@ struct source_file *checkpoint_file_of(const struct checkpoint *model, const str
 /* A want for the whole tensor. */
 struct want checkpoint_want(const struct checkpoint *model, const struct tensor *tensor);
 
+/* Whether a file is a model's by its name alone. Most JSON files are not, though any may be. */
+bool checkpoint_format_of(const char *name, enum tensor_format *format);
+
 /* The caller owns the results of these two; on failure they return NULL and fill err. */
 
 /* Opens the file that stands for the model in a source's folder. */

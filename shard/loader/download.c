@@ -53,8 +53,7 @@ static bool is_companion(const char *name)
 static bool may_have_shards(const char *name)
 {
     enum tensor_format format;
-    struct error ignored;
-    return tensor_format_of(text_of(name), &format, &ignored) &&
+    return checkpoint_format_of(name, &format) &&
            (format == FORMAT_INDEX || (format == FORMAT_GGUF && strstr(name, "-00001-of-")));
 }
 

@@ -275,8 +275,12 @@ static const struct loader_source_ops local_ops = {
 static bool locate(struct local_source *source, const char *path, struct error *err)
 {
     struct stat status;
-    if (stat(path, &status) != 0)
+    if (stat(path, &status) != 0) {
+        if (errno == ENOENT && path[strcspn(path, ":/")] == ':')
+            return error_set(err, ERROR_NOT_FOUND,
+                             "there is no such file; a URL starts with http://");
         return open_failed(err, errno);
+    }
     struct loader_source *base = &source->base;
     const char *slash = strrchr(path, '/');
     const char *leaf = slash ? slash + 1 : path;

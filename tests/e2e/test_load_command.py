@@ -100,6 +100,17 @@ def test_an_index_brings_its_shards(nginx, out, model):
     assert files_in(out) == model
 
 
+@pytest.mark.parametrize("name", ["config.json", "a.index.json", "a.safetensors", "a.gguf", "a"])
+def test_a_file_is_copied_whatever_it_holds(nginx, out, name):
+    data = nginx.put(name, b'{"a": 1}')
+    load(f"{nginx}/{name}", out)
+    assert files_in(out) == {name: data}
+
+
+def test_measuring_takes_any_file(tmp_path):
+    assert report(write_file(tmp_path / "config.json", b"{}"), "--measure")["bytes"] == 2
+
+
 def test_a_missing_shard_is_named(nginx, out, model):
     del model["model-00002-of-00003.safetensors"]
     write_files(nginx.root, model)
@@ -382,6 +393,7 @@ def test_finished_files_are_not_fetched_again(origin, model, out, start_load):
         (["x", "--measure", "-H", "no colon"], 2, "'Name: value'"),
         (["absent.npy", "--measure"], 1, "absent.npy: cannot open it: No such file"),
         (["ftp://x/y", "--measure"], 1, "give a path or an http(s) URL"),
+        (["127.0.0.1:1/m/a", "--measure"], 1, "a URL starts with http://"),
         (["empty", "--measure"], 1, "holds no .safetensors"),
         (["two", "--measure"], 1, "both a.safetensors and b.safetensors"),
         (["two/a.safetensors", "--measure"], 1, "two/a.safetensors: "),

@@ -157,7 +157,7 @@ static struct want *list_wants(struct checkpoint *model, size_t *count, struct e
 {
     struct source_file *file = model->head.file;
     enum tensor_format format;
-    bool plain = file && !tensor_format_of(text_of(file->name), &format, err);
+    bool plain = file && !checkpoint_format_of(file->name, &format);
     if (!plain && !checkpoint_read(model, &interrupted, err))
         return NULL;
     const uint64_t block = 4 * MIB;
@@ -249,6 +249,8 @@ static int run_load(struct load *load, const char *location)
     struct error err;
     if (load->measure == (load->output != NULL))
         return command_misuse(&load_command, "give either -o DIR or --measure");
+    if (load->output && !*load->output)
+        return command_misuse(&load_command, "the output folder's name is empty");
     if (!apply_options(load, &err))
         return command_misuse(&load_command, "%s", err.message);
     prepare_process();

@@ -21,7 +21,6 @@
 #define BACKOFF_MAX_MS (10 * SECOND_MS)
 #define RETRY_AFTER_MAX_MS MINUTE_MS
 #define FAILOVER_MS (5 * SECOND_MS) /* Silence after which another node is tried. */
-#define FIRST_CONTACT_RETRIES 3     /* A mistyped address should fail soon. */
 
 struct http_source {
     struct loader_source base;
@@ -278,7 +277,7 @@ static bool back_off(struct fetch *fetch, struct error *err)
         return false;
     uint64_t retries = fetch->source->base.options->retries;
     if (!atomic_load(&fetch->source->has_answered) && !reply->retry_after_ms)
-        retries = min_u64(retries, FIRST_CONTACT_RETRIES);
+        retries = divide_up(retries, 2); /* A mistyped address should fail soon. */
     if (fetch->failures++ >= retries)
         return retries ? error_wrap(err, "gave up after %" PRIu64 " tries", fetch->failures)
                        : false;

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save
 
-from support import BLOCK, BUILD, GIB, MIB, PATIENCE, SANITIZED, write_file
+from support import BLOCK, BUILD, GIB, MIB, PATIENCE, SANITIZED, wait_until, write_file
 from support.loading import (
     assert_same_tensors,
     import_package,
@@ -108,6 +108,12 @@ def serve(request, tmp_path, start_nginx, start_node):
         "node": lambda: f"{start_node(root)}/m",
     }[request.param]()
     return lambda path: f"{base}/{path.relative_to(root)}"
+
+
+@pytest.fixture
+def url(origin):
+    origin.put("m.safetensors", save({name: tensor((MIB,), name) for name in "abc"}))
+    return f"{origin}/m.safetensors"
 
 
 class TestUnderSanitizer:
@@ -257,11 +263,6 @@ class TestColumnsFromPlainServers:
 class TestStreaming:
     __test__ = IN_PROCESS
 
-    @pytest.fixture
-    def url(self, origin):
-        origin.put("m.safetensors", save({name: tensor((MIB,), name) for name in "abc"}))
-        return f"{origin}/m.safetensors"
-
     def test_a_tensor_comes_before_the_rest_and_never_half_filled(self, ns, origin, url):
         """The origin is a thread of this process, so it also shows that the GIL is released."""
         gate = origin.gate()
@@ -296,7 +297,7 @@ class TestStreaming:
         tensors.close()
         with pytest.raises(ZeroDivisionError):
             ns.load_file(url, progress=lambda _: 1 / 0)
-        assert workers() == 0
+        wait_until(lambda: workers() == 0)
 
     @pytest.mark.parametrize("stalled_from", [0, BLOCK])
     def test_ctrl_c_interrupts_opening_and_loading(self, origin, url, stalled_from):
@@ -309,6 +310,10 @@ class TestStreaming:
             assert child.communicate(timeout=PATIENCE)[1].endswith("KeyboardInterrupt\n")
         finally:
             child.kill()
+
+
+class TestWholeProcess:
+    __test__ = not SANITIZED  # Sanitizers add memory of their own, and do not survive a fork.
 
     def test_a_forked_child_neither_hangs_nor_disturbs(self, url):
         script = """
@@ -332,11 +337,12 @@ print("parent", len(list(unstarted)), len(list(started)))"""
         script = """
 def peak(): return int(open('/proc/self/status').read().split('VmHWM:')[1].split()[0]) << 10
 before = peak()
-count = sum(int(tensor.any()) for _, tensor in nearshard.iter_tensors(sys.argv[1], memory_limit=64 << 20))
+tensors = nearshard.iter_tensors(sys.argv[1], memory_limit=64 << 20)
+count = sum(int(tensor.any()) for _, tensor in tensors)
 print(count, peak() - before)"""
         count, growth = map(int, python(script, path).communicate(timeout=PATIENCE)[0].split())
         assert count == 48
-        assert growth <= (64 + 16 * SANITIZED) * MIB
+        assert growth <= 64 * MIB
 
 
 class TestCluster:

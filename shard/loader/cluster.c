@@ -8,10 +8,15 @@
 
 #define RING_REPLY_MAX (16 * MIB)
 #define AVOID_MS (30 * SECOND_MS)
+/* A client outside the cluster's network reaches only the entry, and must soon stop trying. */
+#define OUTSIDER_FAILURES 3
+#define OUTSIDER_AVOID_MS (10 * MINUTE_MS)
 
 struct client_cluster {
     const char *entry;
     struct ring_map *map;
+    atomic_bool has_reached_others;
+    atomic_size_t failed_others;
     size_t entry_index;                  /* In the ring; CLUSTER_ENTRY if it is not in it. */
     _Atomic uint64_t avoided_until_ms[]; /* By the ring's indexes. */
 };
@@ -69,7 +74,7 @@ struct client_cluster *client_cluster_discover(struct http_client *client, const
         else if (url_is_secure(server) && !url_is_secure(contact->url))
             cluster->avoided_until_ms[i] = UINT64_MAX; /* The user asked for TLS. */
         else if (!contact->up)
-            client_cluster_avoid(cluster, i);
+            cluster->avoided_until_ms[i] = clock_ms() + AVOID_MS;
     }
     return cluster;
 }
@@ -88,15 +93,22 @@ uint64_t client_cluster_block_size(const struct client_cluster *cluster)
     return alone ? 0 : cluster->map->block_size;
 }
 
+static bool is_avoided(const struct client_cluster *cluster, size_t index)
+{
+    return index != CLUSTER_ENTRY && cluster->avoided_until_ms[index] > clock_ms();
+}
+
 size_t client_cluster_choose(const struct client_cluster *cluster, uint64_t object_hash,
                              uint64_t offset)
 {
+    if (!cluster->has_reached_others && cluster->failed_others >= OUTSIDER_FAILURES &&
+        !is_avoided(cluster, cluster->entry_index))
+        return CLUSTER_ENTRY;
     uint16_t owners[RING_OWNERS_MAX];
     uint64_t block = ring_block_hash(object_hash, offset / cluster->map->block_size);
     size_t count = ring_owners(cluster->map->ring, block, RING_OWNERS_MAX, owners);
-    uint64_t now = clock_ms();
     for (size_t i = 0; i < count; i++)
-        if (atomic_load(&cluster->avoided_until_ms[owners[i]]) <= now)
+        if (!is_avoided(cluster, owners[i]))
             return owners[i] == cluster->entry_index ? CLUSTER_ENTRY : owners[i];
     return CLUSTER_ENTRY;
 }
@@ -106,10 +118,21 @@ const char *client_cluster_url(const struct client_cluster *cluster, size_t node
     return node == CLUSTER_ENTRY ? cluster->entry : cluster->map->contacts[node].url;
 }
 
-void client_cluster_avoid(struct client_cluster *cluster, size_t node)
+void client_cluster_succeeded(struct client_cluster *cluster, size_t node)
 {
-    if (node == CLUSTER_ENTRY)
-        node = cluster->entry_index;
     if (node != CLUSTER_ENTRY)
-        atomic_store(&cluster->avoided_until_ms[node], clock_ms() + AVOID_MS);
+        cluster->has_reached_others = true;
+}
+
+void client_cluster_failed(struct client_cluster *cluster, size_t node)
+{
+    uint64_t ms = AVOID_MS;
+    if (node == CLUSTER_ENTRY) {
+        node = cluster->entry_index;
+    } else if (!cluster->has_reached_others) {
+        cluster->failed_others += !is_avoided(cluster, node);
+        ms = OUTSIDER_AVOID_MS;
+    }
+    if (node != CLUSTER_ENTRY)
+        cluster->avoided_until_ms[node] = clock_ms() + ms;
 }

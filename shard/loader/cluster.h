@@ -22,7 +22,8 @@ uint64_t client_cluster_block_size(const struct client_cluster *cluster);
 size_t client_cluster_choose(const struct client_cluster *cluster, uint64_t object_hash,
                              uint64_t offset);
 const char *client_cluster_url(const struct client_cluster *cluster, size_t node);
-/* Passes the node over for a while. */
-void client_cluster_avoid(struct client_cluster *cluster, size_t node);
+void client_cluster_succeeded(struct client_cluster *cluster, size_t node);
+/* The node is then passed over for a while. */
+void client_cluster_failed(struct client_cluster *cluster, size_t node);
 
 #endif

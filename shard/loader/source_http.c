@@ -246,7 +246,7 @@ static bool try_nodes(struct fetch *fetch, struct error *err)
         bool refused = fetch->get.reply.hopeless || err->kind == ERROR_CHANGED;
         if (is_final(err) || (node == CLUSTER_ENTRY && refused))
             return false;
-        client_cluster_avoid(cluster, node);
+        client_cluster_failed(cluster, node);
         size_t next = tried < RING_OWNERS_MAX
                           ? client_cluster_choose(cluster, file->object_hash, fetch->parcel->start)
                           : CLUSTER_ENTRY;
@@ -256,6 +256,7 @@ static bool try_nodes(struct fetch *fetch, struct error *err)
             return true;
         node = next;
     }
+    client_cluster_succeeded(cluster, node);
     return true;
 }
 

@@ -291,6 +291,18 @@ def test_an_expired_redirect_is_asked_for_again(start_origin, origin, blob, out)
     assert files_in(out) == {"a.bin": blob}
 
 
+def test_a_client_outside_a_clusters_network_soon_keeps_to_its_node(start_origin, origin, out):
+    others = start_origin(hook=lambda exchange: exchange.drop())
+    member = {"zone": None, "weight": 100, "self": False, "placed": True, "health": "up"}
+    members = [member | {"id": f"n{n}", "url": f"{others}/{n}"} for n in range(30)]
+    ring = {"placement_version": 1, "block_size": BLOCK, "replicas": 1, "members": members}
+    origin.put("v1/ring", json.dumps(ring).encode())
+    data = origin.put("m/a.bin", content(SIZE), headers={"Server": "nearshard"})
+    load(f"{origin}/m/a.bin", out, "--connections", 1)
+    assert files_in(out) == {"a.bin": data}
+    assert len(others.requests) == 3
+
+
 def test_a_redirect_loop_ends(origin, out):
     origin.redirect_to = origin.url
     assert "over 10 redirects" in load(f"{origin}/a.bin", out, status=1).stderr

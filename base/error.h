@@ -6,6 +6,7 @@
 
 #include "base/macros.h"
 
+/* Peers exchange these by number: add only at the end. */
 enum error_kind {
     ERROR_NONE,
     ERROR_INVALID,   /* The caller's input is wrong. */
@@ -19,6 +20,7 @@ enum error_kind {
     ERROR_OVERLOAD,  /* Out of memory or slots; a later try may work. */
     ERROR_CANCELLED, /* Nobody wants the result any more. */
     ERROR_SYSTEM,    /* A system call failed. */
+    ERROR_LOOP,      /* The request came back to a server that it had passed through. */
 };
 
 struct error {

@@ -63,7 +63,8 @@
     X(DISCOVERY_ERRORS, counter, "cluster_discovery_errors_total", "", "Failed calls to DNS or etcd") \
     X(ORIGIN_CONFLICTS, gauge, "cluster_origin_conflicts", "", "Peers with another origin under one of our names") \
     X(PEER_REFUSALS, counter, "peer_refusals_total", "", "Peer messages that did not prove the cluster secret") \
-    X(PEER_REQUESTS, counter, "peer_requests_total", "", "Reads and look-ups sent to peers") \
+    X(PEER_REQUESTS, counter, "peer_requests_total", "", "Reads and look-ups sent to owners") \
+    X(PEER_QUESTIONS, counter, "peer_questions_total", "", "Reads that peers were asked to answer from their cache alone") \
     X(PEER_BYTES, counter, "peer_bytes_total", "", "Object bytes received from peers") \
     X(PEER_FAILOVERS, counter, "peer_failovers_total", "", "Times that an owner was passed over") \
     X(PEER_HEDGES, counter, "peer_hedges_total", "", "Slow reads also sent to another owner")

@@ -133,6 +133,11 @@ void cache_join(struct cache *cache, struct peer_source *peers)
     cache->peers = peers;
 }
 
+struct store *cache_store(const struct cache *cache)
+{
+    return cache->store;
+}
+
 struct origin *cache_origin(const struct cache *cache, struct text name)
 {
     for (size_t i = 0; i < cache->origin_count; i++)
@@ -144,6 +149,11 @@ struct origin *cache_origin(const struct cache *cache, struct text name)
 struct text cache_via_name(const struct cache *cache)
 {
     return text_of(cache->via_name);
+}
+
+bool cache_is_in_via(const struct cache *cache, struct text via)
+{
+    return via.data && memmem(via.data, via.length, cache->via_name, strlen(cache->via_name));
 }
 
 struct reply_memory {

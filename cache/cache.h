@@ -21,8 +21,10 @@ void cache_close(struct cache *cache);
 /* Any thread. NULL if there is none of that name. */
 struct origin *cache_origin(const struct cache *cache, struct text name);
 
-/* What this process calls itself in Via headers. A request that names it has come in a loop. */
+/* What this process calls itself in Via headers. */
 struct text cache_via_name(const struct cache *cache);
+/* Whether a request with this Via, which may be absent, has come in a loop. */
+bool cache_is_in_via(const struct cache *cache, struct text via);
 
 /* Any thread. Memory for a reply, counted against the RAM tier until the span is released.
  * Returns the bytes to write, or NULL with ERROR_OVERLOAD. */

@@ -179,6 +179,35 @@ void catalog_save(struct version *version)
     catalog_unlock(entry);
 }
 
+struct object *catalog_peek(struct version *version)
+{
+    struct catalog_entry *entry = catalog_lock(version->origin, version->path);
+    if (!entry)
+        return NULL;
+    struct object *object =
+        entry->object && entry->object->version == version ? object_retain(entry->object) : NULL;
+    catalog_unlock(entry);
+    return object;
+}
+
+void catalog_offer(struct object *object)
+{
+    struct version *version = object->version;
+    struct catalog_entry *entry = catalog_lock(version->origin, version->path);
+    if (!entry)
+        return;
+    struct object *former = entry->object;
+    bool is_later =
+        former ? object->freshness.born > former->freshness.born : entry->checked_ns == 0;
+    former = is_later && !version->retired ? catalog_replace(entry, object) : NULL;
+    entry->disk_checked |= entry->object != NULL;
+    catalog_unlock(entry);
+    if (former && former->version != version)
+        version_retire(former->version);
+    object_release(former);
+    budget_reserve(&version->cache->budget, RAM_METADATA, 0, true);
+}
+
 struct object *catalog_load(struct origin *origin, struct text path)
 {
     struct key name_key;

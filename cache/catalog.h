@@ -59,6 +59,10 @@ void catalog_unlock(struct catalog_entry *entry);
 struct object *catalog_replace(struct catalog_entry *entry, struct object *object);
 /* Writes the version's record now that its size is known, if it is still current. */
 void catalog_save(struct version *version);
+/* The current object, for the caller to release, if it is of this version; else NULL. */
+struct object *catalog_peek(struct version *version);
+/* Adopts an object that a peer has passed on, unless this node has later word of its name. */
+void catalog_offer(struct object *object);
 /* Blocks on disk. The object that an earlier process recorded, for the caller to release; or NULL.
  */
 struct object *catalog_load(struct origin *origin, struct text path);

@@ -36,6 +36,7 @@ struct fill *fill_create(struct piece *piece, const struct fill_plan *plan)
     ref_retain(&piece->ref);
     piece->fill = &state->fill;
     piece->tier = plan->try_disk ? TIER_DISK : TIER_ORIGIN;
+    piece->is_foreign = !plan->is_owned;
     metric_add(METRIC_FILLS, 1);
     return &state->fill;
 }
@@ -96,7 +97,7 @@ static bool is_worth_keeping(const struct fill_state *state, bool is_on_disk)
     switch (state->plan.purpose) {
     case PIECE_FOR_ROWS:
         /* Without a disk, the chunks around fetched rows have nowhere else to go. */
-        return !is_on_disk && state->plan.is_owned;
+        return !is_on_disk && !piece->is_foreign;
     case PIECE_FOR_LATER:
         return !is_on_disk;
     default:
@@ -105,28 +106,38 @@ static bool is_worth_keeping(const struct fill_state *state, bool is_on_disk)
     }
 }
 
+void piece_store(struct piece *piece)
+{
+    struct store *store = piece->version->cache->store;
+    if (!store)
+        return;
+    ref_retain(&piece->ref);
+    store_write(store, piece->version, piece->offset,
+                (struct span){.data = piece->bytes, .length = piece->ready, .owner = &piece->ref});
+}
+
 static void keep(struct fill_state *state)
 {
     struct piece *piece = state->piece;
     struct version *version = piece->version;
     struct cache *cache = version->cache;
     bool is_on_disk = piece->tier == TIER_DISK;
-    if (!is_on_disk && cache->store && state->plan.is_owned) {
-        ref_retain(&piece->ref);
-        struct span bytes = {.data = piece->bytes, .length = piece->ready, .owner = &piece->ref};
-        store_write(cache->store, version, piece->offset, bytes);
-        is_on_disk = true;
+    if (!is_on_disk && !piece->is_foreign) {
+        piece_store(piece);
+        is_on_disk = cache->store != NULL;
     }
     if (!version->retired && is_worth_keeping(state, is_on_disk))
         kept_add(piece_is_large(piece) ? &cache->kept_blocks : &cache->kept_small, piece,
                  piece_cost(piece));
 }
 
-/* Other owners copy what came from the origin, once they can find it here. */
+/* Other owners copy what came from the origin, once they can find it here. The first chunk was
+ * offered to them with the look-up. */
 static void replicate(struct piece *piece)
 {
     struct peer_source *peers = piece->version->cache->peers;
-    if (peers && piece->tier == TIER_ORIGIN && piece->version->cache->settings->replicas > 1)
+    if (peers && piece->tier == TIER_ORIGIN && piece_end(piece) > CHUNK_SIZE &&
+        piece->version->cache->settings->replicas > 1)
         peers->spread(peers, piece->version, piece->offset, piece->ready);
 }
 

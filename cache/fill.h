@@ -17,6 +17,8 @@ struct fill_plan {
 struct fill *fill_create(struct piece *piece, const struct fill_plan *plan);
 /* Undoes fill_create() for a piece that nobody else has seen. */
 void fill_discard(struct fill *fill);
+/* Queues a whole piece for the disk tier, if there is one. */
+void piece_store(struct piece *piece);
 /* Starts every fill on the list, which are of one version, and empties it. */
 void fills_start(struct list *fills);
 

@@ -206,11 +206,11 @@ static enum flow copy_wave(struct gather *gather, struct error *err)
             error_set(err, ERROR_CHANGED, "the object ends before the bytes that were asked for");
             return FLOW_ERROR;
         }
+        piece_count_bytes(piece, part->is_hit, flow == FLOW_DATA ? part->length : 0, &gather->tier);
         if (flow != FLOW_DATA)
             return flow;
         waiter_cancel(&gather->waiter);
         memcpy(part->into, piece->bytes + (part->offset - piece->offset), part->length);
-        piece_count_bytes(piece, part->is_hit, part->length, &gather->tier);
         if (piece->state == PIECE_FILLING)
             piece->must_finish = true;
         piece_release(piece);

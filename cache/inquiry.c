@@ -142,7 +142,14 @@ void lookup_finish(struct lookup *lookup, struct object *object, struct piece *f
     struct inquiry *inquiry = CONTAINER_OF(lookup, struct inquiry, lookup);
     inquiry->object = object;
     inquiry->first_bytes = first_bytes;
+    struct version *version = version_retain(object->version);
+    struct cache *cache = version->cache;
+    bool is_news = lookup->tier == TIER_ORIGIN && version->storable &&
+                   (!lookup->known || lookup->known->version != version);
     conclude(inquiry, INQUIRY_FOUND, adopt_answer);
+    if (is_news && cache->peers && cache->settings->replicas > 1)
+        cache->peers->spread(cache->peers, version, 0, min_u64(version->size, CHUNK_SIZE));
+    version_release(version);
 }
 
 static struct object *adopt_refusal(struct catalog_entry *entry, struct inquiry *inquiry)

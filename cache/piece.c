@@ -144,7 +144,7 @@ static void raise_priority(struct piece *piece, enum priority priority)
     if (rises)
         piece->fill->priority = priority;
     pthread_mutex_unlock(&piece->version->lock);
-    struct source *source = cache_source(piece->version->origin);
+    struct source *source = piece->version->origin->source;
     if (rises && source->hasten)
         source->hasten(source);
 }
@@ -224,7 +224,7 @@ static struct piece *allocate_for(const struct piece_request *request, struct ex
                                   const struct fill_plan *plan)
 {
     struct version *version = request->version;
-    if (request->priority >= PRIORITY_AHEAD)
+    if (request->is_ahead)
         return allocate_ahead(version, extent);
     bool can_shrink = request->purpose == PIECE_FOR_DOWNLOAD &&
                       extent.end - extent.offset > SHRUNK_PIECE_SIZE &&
@@ -293,14 +293,25 @@ static struct piece *create(const struct piece_request *request, struct list *fi
     return piece;
 }
 
+/* Owners change, and a peer or a background fill asks only for what this node should store. */
+static void adopt_if_owned(struct piece *piece, const struct piece_request *request)
+{
+    bool is_owned = request->reach == REACH_ORIGIN || request->purpose == PIECE_FOR_LATER;
+    if (is_owned && piece->is_foreign && piece->state == PIECE_WHOLE &&
+        atomic_exchange(&piece->is_foreign, false))
+        piece_store(piece);
+}
+
 struct piece *piece_open(const struct piece_request *request, struct list *fills)
 {
     struct extent wanted = {request->offset, request->end};
     struct piece *piece = find_locking(request->version, wanted, request->reach);
     if (!piece)
         piece = create(request, fills);
-    if (piece)
+    if (piece) {
         raise_priority(piece, request->priority);
+        adopt_if_owned(piece, request);
+    }
     return piece;
 }
 

@@ -24,6 +24,7 @@ struct piece {
     atomic_bool was_read;    /* Later reads are hits. */
     atomic_bool was_spliced; /* Sockets may refer to its pages. */
     atomic_bool must_finish; /* It served its reader, so the rest is worth having. */
+    atomic_bool is_foreign;  /* It was fetched as another node's block, and is not stored here. */
     struct error *failure;   /* Once failed; NULL if there was no memory to say why. */
     struct s3fifo_node node;
 
@@ -46,6 +47,7 @@ struct piece_request {
     enum piece_purpose purpose;
     enum priority priority;
     enum reach reach;
+    bool is_ahead; /* It can do without, so it gets memory only if there is plenty. */
 };
 
 /* Finds or creates a piece that covers the request; when memory is short, one for a download may

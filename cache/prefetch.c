@@ -95,8 +95,12 @@ static bool step(struct lane *lane, struct job *job)
     uint64_t end = min_u64(job->end, round_down(job->offset, BLOCK_SIZE) + BLOCK_SIZE);
     if (job->offset < end && version_custody(version, job->offset) != CUSTODY_NONE &&
         !(store && store_presence(store, version, job->offset, end) == STORE_HAS)) {
-        struct piece_request request = {version,         job->offset,         end,
-                                        PIECE_FOR_LATER, PRIORITY_BACKGROUND, REACH_ANYWHERE};
+        struct piece_request request = {.version = version,
+                                        .offset = job->offset,
+                                        .end = end,
+                                        .purpose = PIECE_FOR_LATER,
+                                        .priority = PRIORITY_BACKGROUND,
+                                        .is_ahead = true};
         struct list fills;
         list_init(&fills);
         lane->piece = piece_open(&request, &fills);

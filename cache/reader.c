@@ -136,6 +136,7 @@ static bool open_next(struct reader *reader, struct list *fills)
         .priority =
             is_ahead && reader->priority < PRIORITY_AHEAD ? PRIORITY_AHEAD : reader->priority,
         .reach = reader->reach,
+        .is_ahead = is_ahead,
     };
     struct piece *piece = piece_open(&request, fills);
     if (!piece)
@@ -186,8 +187,7 @@ static enum flow poll_first(struct reader *reader, struct error *err)
     }
     struct held_piece *held = held_at(reader, 0);
     enum flow flow = waiter_await(&reader->waiter, held->piece, reader->position + 1, err);
-    if (flow == FLOW_DATA)
-        piece_count_bytes(held->piece, held->is_hit, 0, &reader->tier);
+    piece_count_bytes(held->piece, held->is_hit, 0, &reader->tier);
     return flow;
 }
 

@@ -94,4 +94,7 @@ struct peer_source {
 /* Before the first read. The cache stops and closes it. */
 void cache_join(struct cache *cache, struct peer_source *peers);
 
+/* NULL without a disk tier. */
+struct store *cache_store(const struct cache *cache);
+
 #endif

@@ -5,6 +5,7 @@
 #include "base/pool.h"
 #include "cache/cache.h"
 #include "server/cluster/cluster.h"
+#include "server/peer/peers.h"
 #include "server/routes/router.h"
 
 bool node_check_settings(const struct settings *settings, struct error *err)
@@ -16,7 +17,9 @@ bool node_check_settings(const struct settings *settings, struct error *err)
 static bool open_cluster(struct node *node, struct error *err)
 {
     node->cluster = cluster_open(node->settings, node->cache, err);
-    return node->cluster != NULL;
+    if (node->cluster)
+        node->peers = peers_open(node->settings, node->cache, node->cluster, err);
+    return node->peers != NULL;
 }
 
 /* The listeners accept last, so that every request finds all the parts. */
@@ -75,8 +78,9 @@ void node_close(struct node *node)
     if (node->server)
         server_stop(node->server);
     pool_destroy(node->compute);
-    cluster_close(node->cluster);
+    peers_stop_draining(node->peers);
     cache_close(node->cache);
+    cluster_close(node->cluster);
     server_destroy(node->server);
     free(node);
 }

@@ -115,6 +115,11 @@ uint64_t store_backlog(const struct store *store)
     return store->backlog;
 }
 
+bool store_is_scanning(const struct store *store)
+{
+    return store->scans_left > 0;
+}
+
 /* Under the lock. */
 static struct disk_block *find_block(struct store *store, const struct version *version,
                                      uint64_t offset)

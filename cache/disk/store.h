@@ -21,6 +21,8 @@ uint64_t store_capacity(const struct store *store);
 /* Bytes in RAM that are waiting to be written. */
 uint64_t store_backlog(const struct store *store);
 
+bool store_is_scanning(const struct store *store);
+
 enum store_presence {
     STORE_LACKS,
     STORE_HAS,

@@ -176,7 +176,7 @@ static enum verdict judge_failure(struct exchange *exchange, int status)
         log_warn("origin %s leads back to this node%s", exchange->http->origin->name.data,
                  errand_is_at_mirror(errand) ? " through a mirror, which is passed over" : "");
         endpoint_looped(endpoint, clock_ms());
-        return errand_fail(errand, VERDICT_REFUSED, ERROR_UPSTREAM,
+        return errand_fail(errand, VERDICT_REFUSED, ERROR_LOOP,
                            "the request came back in a loop (508); check origins and mirrors");
     }
     if (status == 408 || status == 429 || (status >= 500 && status != 501)) {

@@ -2,6 +2,7 @@
 
 #include "cache/cache.h"
 #include "server/cluster/routes.h"
+#include "server/peer/routes.h"
 #include "server/routes/admin_guard.h"
 #include "server/routes/health.h"
 #include "server/routes/object.h"
@@ -32,6 +33,11 @@ struct route {
 /* The first match wins, and the last row matches all. */
 static const struct route routes[] = {
     {PATH("/v1/peer/health"), ON_DATA | POSTS, route_peer_health},
+    {PATH("/v1/peer/look-up"), ON_DATA | POSTS, route_peer_look_up},
+    {PATH("/v1/peer/read"), ON_DATA | POSTS, route_peer_read},
+    {PATH("/v1/peer/pull"), ON_DATA | POSTS, route_peer_pull},
+    {PATH("/v1/peer/drain"), ON_DATA | POSTS, route_peer_drain},
+    {PATH("/v1/drain/"), ON_ADMIN | READS | POSTS | CHANGES_STATE, route_drain},
     {PATH("/v1/ring"), ON_DATA | ON_ADMIN | READS, route_ring},
     {PATH("/v1/ring/"), ON_DATA | ON_ADMIN | READS, route_ring},
     {PATH("/v1/rows/"), ON_DATA | READS | POSTS, rows_route},

@@ -6,7 +6,6 @@
 #include "tools/command/command.h"
 
 /* Until it has landed. */
-#pragma weak drain_command
 
 static const struct command *const commands[] = {
     &serve_command, &check_config_command, &inspect_command, &rows_command,

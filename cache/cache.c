@@ -6,6 +6,7 @@
 #include "base/metrics.h"
 #include "cache/catalog.h"
 #include "cache/disk/store.h"
+#include "cache/origin/downstream.h"
 #include "cache/parts.h"
 #include "cache/prefetch.h"
 #include "cache/ram/rows.h"
@@ -56,7 +57,7 @@ static bool open_origins(struct cache *cache, struct error *err)
         return error_no_memory(err);
     char digits[KEY_HEX_SIZE];
     hex_encode(&name, sizeof name, digits);
-    snprintf(cache->via_name, sizeof cache->via_name, "nearshard-%.16s", digits);
+    snprintf(cache->via_name, sizeof cache->via_name, VIA_NAME_PREFIX "%.16s", digits);
 
     for (; cache->origin_count < list->count; cache->origin_count++)
         if (!origin_open(&cache->origins[cache->origin_count], cache,

@@ -167,6 +167,13 @@ struct object *catalog_replace(struct catalog_entry *entry, struct object *objec
     return former;
 }
 
+void catalog_adopt_record(struct catalog_entry *entry, struct object *recorded)
+{
+    if (!entry->disk_checked && !entry->object)
+        entry->object = object_retain(recorded);
+    entry->disk_checked = true;
+}
+
 void catalog_save(struct version *version)
 {
     struct catalog_entry *entry = version->storable && version->cache->store
@@ -220,7 +227,10 @@ struct object *catalog_load(struct origin *origin, struct text path)
         object = object_decode(origin->cache, &in, 0, &ignored);
     }
     buffer_free(&record);
-    if (object && !key_equals(&object->version->name_key, &name_key)) {
+    /* A stream with parts missing may not be repeatable, and would break off in mid-reply. */
+    if (object && (!key_equals(&object->version->name_key, &name_key) ||
+                   (object->version->access != ACCESS_RANGES &&
+                    !store_has_all(origin->cache->store, object->version)))) {
         object_release(object);
         return NULL;
     }

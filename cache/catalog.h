@@ -8,12 +8,11 @@
 #include "cache/object.h"
 #include "cache/s3fifo.h"
 
-/* Look-ups of one name share a request only within a lane. Otherwise one that came from another
- * node could end up waiting for that same node. */
+/* Look-ups of one name share a request only within a lane. Otherwise one that came from a peer
+ * could end up waiting for that same peer. */
 enum lookup_lane {
     LANE_FORWARDED,
     LANE_DIRECT,
-    LANE_RELAYED,
     LANE_COUNT
 };
 
@@ -57,6 +56,8 @@ void catalog_unlock(struct catalog_entry *entry);
 /* Under the lock. Makes the object, or NULL, the entry's current one, on disk too. Retains it, and
  * returns the former one for the caller to release after unlocking. */
 struct object *catalog_replace(struct catalog_entry *entry, struct object *object);
+/* Under the lock. Takes note of what catalog_load() gave, unless the entry is past that. */
+void catalog_adopt_record(struct catalog_entry *entry, struct object *recorded);
 /* Writes the version's record now that its size is known, if it is still current. */
 void catalog_save(struct version *version);
 /* The current object, for the caller to release, if it is of this version; else NULL. */

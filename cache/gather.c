@@ -206,9 +206,9 @@ static enum flow copy_wave(struct gather *gather, struct error *err)
             error_set(err, ERROR_CHANGED, "the object ends before the bytes that were asked for");
             return FLOW_ERROR;
         }
-        piece_count_bytes(piece, part->is_hit, flow == FLOW_DATA ? part->length : 0, &gather->tier);
         if (flow != FLOW_DATA)
             return flow;
+        piece_count_bytes(piece, part->is_hit, part->length, &gather->tier);
         waiter_cancel(&gather->waiter);
         memcpy(part->into, piece->bytes + (part->offset - piece->offset), part->length);
         if (piece->state == PIECE_FILLING)
@@ -247,5 +247,5 @@ enum flow gather_poll(struct gather *gather, struct error *err)
 
 enum tier gather_tier(const struct gather *gather)
 {
-    return gather->tier;
+    return gather->waiter.piece ? waiter_tier(&gather->waiter) : gather->tier;
 }

@@ -30,7 +30,7 @@ struct gather *gather_rows(struct version *version, const struct row_table *tabl
 
 /* FLOW_END once all is written, FLOW_WAIT until woken, or FLOW_ERROR as for reader_next(). */
 enum flow gather_poll(struct gather *gather, struct error *err);
-/* The farthest tier that it has needed so far. */
+/* The farthest tier that it has read from; or, after FLOW_WAIT, the one that it waits for. */
 enum tier gather_tier(const struct gather *gather);
 /* At any time. Accepts NULL. */
 void gather_close(struct gather *gather);

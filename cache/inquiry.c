@@ -87,9 +87,7 @@ static void conclude(struct inquiry *inquiry, enum inquiry_state state, entry_ch
 
 static struct object *adopt_record(struct catalog_entry *entry, struct inquiry *inquiry)
 {
-    if (!entry->disk_checked && !entry->object)
-        entry->object = object_retain(inquiry->object);
-    entry->disk_checked = true;
+    catalog_adopt_record(entry, inquiry->object);
     return NULL;
 }
 

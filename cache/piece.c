@@ -347,6 +347,14 @@ struct fill *fill_offer(struct version *version, uint64_t offset, uint64_t lengt
     return fill;
 }
 
+bool fill_is_under_way(struct version *version, uint64_t offset)
+{
+    struct piece *piece = find_locking(version, (struct extent){offset, offset + 1}, REACH_ORIGIN);
+    bool is_filling = piece && piece->state == PIECE_FILLING;
+    piece_release(piece);
+    return is_filling;
+}
+
 bool piece_count_hit(struct piece *piece)
 {
     bool is_first = !piece->was_read && !atomic_exchange(&piece->was_read, true);

@@ -187,7 +187,8 @@ static enum flow poll_first(struct reader *reader, struct error *err)
     }
     struct held_piece *held = held_at(reader, 0);
     enum flow flow = waiter_await(&reader->waiter, held->piece, reader->position + 1, err);
-    piece_count_bytes(held->piece, held->is_hit, 0, &reader->tier);
+    if (flow == FLOW_DATA)
+        piece_count_bytes(held->piece, held->is_hit, 0, &reader->tier);
     return flow;
 }
 
@@ -221,5 +222,5 @@ enum flow reader_next(struct reader *reader, size_t limit, struct span *out, str
 
 enum tier reader_tier(const struct reader *reader)
 {
-    return reader->tier;
+    return reader->is_waiting ? waiter_tier(&reader->waiter) : reader->tier;
 }

@@ -19,7 +19,7 @@ enum flow reader_poll(struct reader *reader, struct error *err);
  * wake is called. ERROR_CHANGED means that the origin no longer has this version; the next resolve
  * finds the new one. */
 enum flow reader_next(struct reader *reader, size_t limit, struct span *out, struct error *err);
-/* The farthest tier that it has needed so far. */
+/* The farthest tier that it has read from; or, after FLOW_WAIT, the one that it waits for. */
 enum tier reader_tier(const struct reader *reader);
 /* At any time. Fills that nobody else wants stop; spans stay valid. Accepts NULL. */
 void reader_close(struct reader *reader);

@@ -12,7 +12,7 @@
 #define FAILING_MS ((int64_t)(2 * SECOND_MS))
 /* Meanwhile it is asked again in the background, no more often than this. */
 #define RECHECK_MS 250
-#define VIA_MAX 1024
+#define VIA_MAX 4096
 enum {
     ROUNDS_MAX = 8
 };
@@ -30,6 +30,8 @@ struct resolve {
     struct object *fallback; /* A stale object to serve should the inquiry fail. */
     bool is_asker;           /* It started the inquiry. */
     bool is_failed, is_timed;
+    bool has_read_disk;
+    struct object *recorded; /* What the disk had, in case the entry is evicted meanwhile. */
     unsigned rounds;
     uint64_t arrived_ns; /* When it first had to wait. */
     struct inquiry_waiter waiter;
@@ -53,6 +55,8 @@ struct resolve *resolve_open(struct origin *origin, struct text path,
         error_set(err, ERROR_INVALID, "the Via header has more than %d bytes", VIA_MAX);
         return NULL;
     }
+    if (via.data && origin->source->note_via)
+        origin->source->note_via(origin->source, via);
     struct resolve *resolve = malloc(sizeof *resolve + path.length + via.length);
     if (!resolve) {
         error_no_memory(err);
@@ -95,6 +99,7 @@ void resolve_close(struct resolve *resolve)
     if (!resolve)
         return;
     leave_inquiry(resolve);
+    object_release(resolve->recorded);
     object_release(resolve->object);
     free(resolve);
 }
@@ -145,9 +150,7 @@ static enum lookup_lane choose_lane(struct resolve *resolve)
     if (resolve->options.reach == REACH_ANYWHERE &&
         cache_custody(resolve->origin, resolve->path, 0) == CUSTODY_FIRST)
         resolve->options.reach = REACH_ORIGIN;
-    if (resolve->options.reach == REACH_ANYWHERE)
-        return LANE_FORWARDED;
-    return resolve->options.via.data ? LANE_RELAYED : LANE_DIRECT;
+    return resolve->options.reach == REACH_ANYWHERE ? LANE_FORWARDED : LANE_DIRECT;
 }
 
 /* Under the entry's lock. Sets *started if there was none to join. */
@@ -209,6 +212,8 @@ static bool ask_catalog(struct resolve *resolve, struct error *err)
     struct catalog_entry *entry = catalog_lock(resolve->origin, resolve->path);
     if (!entry)
         return error_no_memory(err);
+    if (resolve->has_read_disk)
+        catalog_adopt_record(entry, resolve->recorded);
     struct inquiry *started = NULL;
     bool exists =
         accept_if_fresh(resolve, entry) || consult(resolve, entry, choose_lane(resolve), &started);
@@ -248,8 +253,14 @@ static void take_answer(struct resolve *resolve)
 static bool take_failure(struct resolve *resolve, struct error *err)
 {
     *err = resolve->inquiry->failure;
+    bool is_refusal = err->kind == ERROR_NOT_FOUND || err->kind == ERROR_FORBIDDEN;
+    /* That inquiry gave up early for the sake of a fallback which this request does not have. */
+    if (!is_refusal && !resolve->fallback && resolve->inquiry->lookup.has_fallback) {
+        leave_inquiry(resolve);
+        return true;
+    }
     stop_waiting(resolve);
-    if (!resolve->fallback || err->kind == ERROR_NOT_FOUND || err->kind == ERROR_FORBIDDEN)
+    if (is_refusal || !resolve->fallback)
         return false;
     accept_object(resolve, resolve->fallback, RESOLVED_STALE);
     return true;
@@ -268,6 +279,9 @@ static enum flow advance(struct resolve *resolve, struct error *err)
             return FLOW_WAIT;
         case INQUIRY_LOADED:
             resolve->tier = TIER_DISK;
+            resolve->has_read_disk = true;
+            object_release(resolve->recorded);
+            resolve->recorded = object_retain(resolve->inquiry->object);
             leave_inquiry(resolve);
             break;
         case INQUIRY_FOUND:

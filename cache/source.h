@@ -14,7 +14,7 @@ struct lookup {
     struct origin *origin;
     struct text path;
     struct object *known; /* What the cache has, to revalidate; or NULL. */
-    struct text via;      /* Of the request behind it; may be absent. */
+    struct text via;      /* Of the request behind it, for an owner to see; may be absent. */
     int64_t age_limit;    /* For caches on the way; as in struct resolve_options. */
     enum reach reach;
     bool has_fallback; /* A stale object will do, so fail fast rather than retry. */
@@ -56,6 +56,9 @@ void fill_set_tier(struct fill *fill, enum tier tier);
 struct fill *fill_offer(struct version *version, uint64_t offset, uint64_t length,
                         struct piece **piece);
 
+/* Whether a fill that may go to the origin is under way for the byte at this offset. */
+bool fill_is_under_way(struct version *version, uint64_t offset);
+
 /* Lives inside its implementation. Its calls come from any thread, and do not block. */
 struct source {
     void (*look_up)(struct source *source, struct lookup *lookup);
@@ -63,6 +66,8 @@ struct source {
     void (*fetch)(struct source *source, struct list *fills);
     /* The priority of a fill has risen. May be NULL. */
     void (*hasten)(struct source *source);
+    /* A request for this origin has come with this Via. May be NULL. */
+    void (*note_via)(struct source *source, struct text via);
     /* Fails all that it holds with ERROR_CANCELLED, and frees itself. Blocks. */
     void (*close)(struct source *source);
 };

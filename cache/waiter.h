@@ -25,6 +25,11 @@ enum flow waiter_await(struct waiter *waiter, struct piece *piece, uint64_t end,
 enum flow waiter_await_room(struct waiter *waiter, struct error *err);
 void waiter_cancel(struct waiter *waiter);
 
+static inline enum tier waiter_tier(const struct waiter *waiter)
+{
+    return waiter->piece ? waiter->piece->tier : TIER_RAM;
+}
+
 /* Any thread, under the version's lock. Wakes those for whom the piece has news. */
 void waiters_wake(struct piece *piece);
 

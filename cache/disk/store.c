@@ -240,6 +240,18 @@ bool store_read(struct store *store, const struct version *version, uint64_t off
     return ok;
 }
 
+bool store_has_all(struct store *store, const struct version *version)
+{
+    for (uint64_t offset = 0; offset < version->size; offset += BLOCK_SIZE) {
+        struct file_id id = segment_id(version, offset);
+        folder_find_early(store, &id);
+        if (store_presence(store, version, offset, min_u64(offset + BLOCK_SIZE, version->size)) !=
+            STORE_HAS)
+            return false;
+    }
+    return true;
+}
+
 static const struct disk *disk_with_record(struct store *store, const struct file_id *id)
 {
     pthread_mutex_lock(&store->lock);

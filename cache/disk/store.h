@@ -46,6 +46,9 @@ void store_write(struct store *store, const struct version *version, uint64_t of
 bool store_read(struct store *store, const struct version *version, uint64_t offset, uint64_t end,
                 uint8_t *into);
 
+/* Blocks. */
+bool store_has_all(struct store *store, const struct version *version);
+
 /* A record is a few bytes under a key, evicted like a block and used whenever its object is. */
 bool store_may_have_record(struct store *store, const struct key *key);
 /* Copies and queues it. An empty record removes the one there. */

@@ -271,7 +271,8 @@ struct source *directory_source_open(struct origin *origin, struct error *err)
         error_no_memory(err);
         return NULL;
     }
-    directory->source = (struct source){look_up, fetch, NULL, close_directory};
+    directory->source =
+        (struct source){.look_up = look_up, .fetch = fetch, .close = close_directory};
     directory->origin = origin;
     directory->pool =
         pool_create("origin-read", min_u64(origin->settings->connections, THREADS_MAX), err);

@@ -381,8 +381,12 @@ static void dispatch(struct task *task)
 
 static void check_running(struct exchange *exchange, uint64_t now)
 {
-    if (end_if_pointless(exchange) || exchange->is_paused || now < exchange->due)
+    if (end_if_pointless(exchange) || (!exchange->is_paused && now < exchange->due))
         return;
+    if (exchange->is_paused) {
+        errand_resume(exchange->errand);
+        return;
+    }
     conclude(exchange, exchange->verdict != VERDICT_GO_ON &&
                                !is_redirect(transfer_status(&exchange->transfer))
                            ? exchange->verdict
@@ -408,6 +412,18 @@ static void tick(struct timer *timer)
     dispatch(&http->dispatch);
 }
 
+/* A request that a nearshard node has not answered may be waiting for this one, in a loop that its
+ * Via did not show. With the new name, it does. */
+static void ask_again(struct task *task)
+{
+    struct http_origin *http = CONTAINER_OF(task, struct http_origin, ask_again);
+    LIST_EACH (link, &http->running) {
+        struct exchange *exchange = CONTAINER_OF(link, struct exchange, link);
+        if (!exchange->has_head && errand_is_at_mirror(exchange->errand))
+            conclude(exchange, VERDICT_AGAIN);
+    }
+}
+
 void exchanges_init(struct http_origin *http)
 {
     for (size_t i = 0; i < PRIORITY_COUNT; i++)
@@ -415,6 +431,7 @@ void exchanges_init(struct http_origin *http)
     list_init(&http->running);
     list_init(&http->resting);
     http->dispatch.run = dispatch;
+    http->ask_again.run = ask_again;
     timer_init(&http->tick, http->loop, tick);
 }
 

@@ -4,6 +4,7 @@
 #define CACHE_ORIGIN_EXCHANGE_H
 
 #include "cache/inbox.h"
+#include "cache/origin/downstream.h"
 #include "cache/origin/endpoints.h"
 #include "cache/origin/http_reply.h"
 #include "cache/origin/origin.h"
@@ -15,19 +16,21 @@ struct http_origin {
     struct inbox inbox;
     struct transfers *transfers;
     struct endpoints endpoints;
+    struct downstream downstream;
     struct list streams;
 
     /* Exchanges: waiting for a connection, on one, and waiting out a delay. */
     struct list queued[PRIORITY_COUNT], running, resting;
     size_t running_count;
-    struct task dispatch; /* Post it, from any thread, when priorities have changed. */
+    struct task dispatch;  /* Post it, from any thread, when priorities have changed. */
+    struct task ask_again; /* Post it when a new node has appeared downstream. */
     struct timer tick;
 };
 
 /* What an errand makes of an attempt so far. */
 enum verdict {
     VERDICT_GO_ON,
-    VERDICT_PAUSE, /* From `body`: the same bytes come again after errand_resume(). */
+    VERDICT_PAUSE, /* From `body`: the same bytes come again soon, or on errand_resume(). */
     VERDICT_DONE,
     VERDICT_AGAIN,   /* Ask again, after delay_ms. This is no failure. */
     VERDICT_RETRY,   /* A failure that may pass. */
@@ -57,7 +60,7 @@ struct errand {
     const struct errand_ops *ops;
     struct http_origin *http;
     struct text path;
-    struct text via; /* Passed on, before this node's own name. */
+
     bool fails_fast; /* No second try at any endpoint. */
     bool progressed; /* Set it when new bytes have come: failures then count from zero. */
     uint64_t delay_ms;

@@ -38,6 +38,13 @@ static void hasten(struct source *source)
     loop_post(http_of(source)->loop, &http_of(source)->dispatch);
 }
 
+static void note_via(struct source *source, struct text via)
+{
+    struct http_origin *http = http_of(source);
+    if (downstream_note(&http->downstream, via, clock_ms()))
+        loop_post(http->loop, &http->ask_again);
+}
+
 static void close_http(struct source *source)
 {
     struct http_origin *http = http_of(source);
@@ -46,6 +53,7 @@ static void close_http(struct source *source)
     inbox_close(&http->inbox);
     transfers_destroy(http->transfers);
     loop_destroy(http->loop);
+    pthread_mutex_destroy(&http->downstream.lock);
     free(http);
 }
 
@@ -61,7 +69,8 @@ struct source *http_source_open(struct origin *origin, struct error *err)
         free(http);
         return NULL;
     }
-    http->source = (struct source){look_up, fetch, hasten, close_http};
+    http->source = (struct source){look_up, fetch, hasten, note_via, close_http};
+    pthread_mutex_init(&http->downstream.lock, NULL);
     http->origin = origin;
     inbox_init(&http->inbox, http->loop, deliver);
     endpoints_init(&http->endpoints, origin->settings);

@@ -56,7 +56,7 @@ static enum verdict answer(struct probe *probe, struct object *object, struct pi
 {
     lookup_finish(probe->lookup, object, first_bytes);
     probe->lookup = NULL;
-    probe->errand.path = probe->errand.via = (struct text){0};
+    probe->errand.path = (struct text){0};
     return VERDICT_DONE;
 }
 
@@ -286,7 +286,7 @@ void http_probe(struct http_origin *http, struct lookup *lookup)
     probe->errand = (struct errand){.ops = &ops,
                                     .http = http,
                                     .path = lookup->path,
-                                    .via = lookup->via,
+
                                     .fails_fast = lookup->has_fallback};
     probe->lookup = lookup;
     errand_start(&probe->errand);

@@ -34,8 +34,11 @@ static void add_headers(struct transfer *transfer, const struct errand *errand, 
 {
     const struct origin *origin = errand->http->origin;
     transfer_add_header(transfer, "Accept-Encoding: identity");
-    transfer_add_header(transfer, "Via: %.*s%s1.1 %s", TEXT_ARGS(errand->via),
-                        errand->via.length > 0 ? ", " : "", cache_via_name(origin->cache).data);
+    struct buffer via = {0};
+    downstream_append(&errand->http->downstream, clock_ms(), &via);
+    transfer_add_header(transfer, "Via: %s1.1 %s", buffer_text(&via).data,
+                        cache_via_name(origin->cache).data);
+    buffer_free(&via);
     for (size_t i = 0; is_trusted && i < origin->settings->header.count; i++)
         transfer_add_header(transfer, "%s", origin->settings->header.items[i]);
 }

@@ -136,16 +136,23 @@ static enum verdict take_within_block(struct stream *stream, const uint8_t *data
     return VERDICT_GO_ON;
 }
 
+/* At a block's start. A fill for it may be on its way here, and would need a second stream. */
+static bool should_pause(struct stream *stream)
+{
+    drop_unwanted(stream);
+    LIST_EACH (link, &stream->fills)
+        if (fill_of(link)->offset == stream->position)
+            return false;
+    return list_is_empty(&stream->fills) || fill_is_under_way(stream->version, stream->position);
+}
+
 static enum verdict body(struct errand *errand, const uint8_t *data, size_t length)
 {
     struct stream *stream = stream_of(errand);
     for (size_t done = stream->position - stream->delivered; done < length;) {
         uint64_t within = stream->position % BLOCK_SIZE;
-        if (within == 0 && stream->position > 0) {
-            drop_unwanted(stream);
-            if (list_is_empty(&stream->fills))
-                return VERDICT_PAUSE;
-        }
+        if (within == 0 && stream->position > 0 && should_pause(stream))
+            return VERDICT_PAUSE;
         size_t part = min_u64(length - done, BLOCK_SIZE - within);
         enum verdict verdict = take_within_block(stream, data + done, part);
         if (verdict != VERDICT_GO_ON)

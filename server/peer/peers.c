@@ -97,8 +97,8 @@ struct peers *peers_open(const struct settings *settings, struct cache *cache,
         free(peers);
         return NULL;
     }
-    peers->source =
-        (struct peer_source){{look_up, fetch, NULL, close_peers}, custody, share, spread, stop};
+    peers->source = (struct peer_source){
+        {.look_up = look_up, .fetch = fetch, .close = close_peers}, custody, share, spread, stop};
     peers->settings = settings;
     peers->cache = cache;
     peers->cluster = cluster;

@@ -127,10 +127,11 @@ void reply_cache_status(struct request *request, const struct resolve *resolve, 
 int route_error_status(const struct error *err)
 {
     static const int statuses[] = {
-        [ERROR_NONE] = 500,      [ERROR_INVALID] = 400,   [ERROR_FORBIDDEN] = 403,
-        [ERROR_NOT_FOUND] = 404, [ERROR_CHANGED] = 412,   [ERROR_LIMIT] = 413,
-        [ERROR_DAMAGED] = 422,   [ERROR_UPSTREAM] = 502,  [ERROR_TIMEOUT] = 504,
-        [ERROR_OVERLOAD] = 503,  [ERROR_CANCELLED] = 503, [ERROR_SYSTEM] = 500,
+        [ERROR_NONE] = 500,      [ERROR_INVALID] = 400,  [ERROR_FORBIDDEN] = 403,
+        [ERROR_NOT_FOUND] = 404, [ERROR_CHANGED] = 412,  [ERROR_LIMIT] = 413,
+        [ERROR_DAMAGED] = 422,   [ERROR_UPSTREAM] = 502, [ERROR_TIMEOUT] = 504,
+        [ERROR_LOOP] = 508,      [ERROR_OVERLOAD] = 503, [ERROR_CANCELLED] = 503,
+        [ERROR_SYSTEM] = 500,
     };
     return statuses[err->kind];
 }

@@ -94,11 +94,7 @@ static void refuse_method(struct request *request, const struct route *route)
 
 static bool has_been_here(const struct node *node, const struct request *request)
 {
-    struct text via = request_header(request, TEXT("via"));
-    if (!via.data)
-        return false;
-    struct text name = cache_via_name(node->cache);
-    return memmem(via.data, via.length, name.data, name.length) != NULL;
+    return cache_is_in_via(node->cache, request_header(request, TEXT("via")));
 }
 
 static void refuse_loop(struct request *request, const struct route *route)

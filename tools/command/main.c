@@ -5,8 +5,6 @@
 #include "config/suggest.h"
 #include "tools/command/command.h"
 
-/* Until it has landed. */
-
 static const struct command *const commands[] = {
     &serve_command, &check_config_command, &inspect_command, &rows_command,
     &load_command,  &ring_command,         &drain_command,
@@ -18,8 +16,7 @@ static void print_overview(FILE *stream)
           "An edge and regional cache for model weights and embedding tables.\n\nCommands:\n",
           stream);
     for (size_t i = 0; i < COUNT_OF(commands); i++)
-        if (commands[i])
-            fprintf(stream, "  %-14s%s\n", commands[i]->name, commands[i]->summary);
+        fprintf(stream, "  %-14s%s\n", commands[i]->name, commands[i]->summary);
     fputs("\n'nearshard COMMAND --help' describes one, and 'nearshard --version' gives the version."
           "\n\nExample:\n  nearshard serve --origin models=./models\n",
           stream);
@@ -29,8 +26,7 @@ static int run_command(const char *name, int argc, char **argv)
 {
     struct suggestion suggestion = {.typed = text_of(name)};
     for (size_t i = 0; i < COUNT_OF(commands); i++) {
-        if (!commands[i])
-            continue;
+
         if (strcmp(name, commands[i]->name) == 0)
             return commands[i]->run(argc, argv);
         suggestion_offer(&suggestion, commands[i]->name);

@@ -116,6 +116,16 @@ static void accept_object(struct resolve *resolve, struct object *object,
     metric_add(metrics[resolution], 1);
 }
 
+struct resolve *resolve_frozen(struct object *object, struct error *err)
+{
+    struct resolve *resolve = calloc(1, sizeof *resolve);
+    if (resolve)
+        accept_object(resolve, object, RESOLVED_FRESH);
+    else
+        error_no_memory(err);
+    return resolve;
+}
+
 static void lose_patience(struct timer *timer)
 {
     struct resolve *resolve = CONTAINER_OF(timer, struct resolve, patience);

@@ -27,6 +27,9 @@ struct resolve;
  * backslash next to dots, or has a ".", ".." or empty part. On failure returns NULL. */
 struct resolve *resolve_open(struct origin *origin, struct text path,
                              const struct resolve_options *options, struct error *err);
+/* One that has ended already, with this object, whatever the origin has now. Retains the object. On
+ * failure returns NULL. */
+struct resolve *resolve_frozen(struct object *object, struct error *err);
 /* FLOW_END, FLOW_WAIT until woken, or FLOW_ERROR: ERROR_NOT_FOUND, ERROR_FORBIDDEN,
  * ERROR_UPSTREAM, ERROR_TIMEOUT or ERROR_OVERLOAD. May be repeated. */
 enum flow resolve_poll(struct resolve *resolve, struct error *err);

@@ -23,6 +23,7 @@ struct etcd_discovery {
     size_t endpoint, failures; /* Failures in a row. */
     uint64_t lease;            /* 0 if we have none. */
     bool is_started, must_renew, must_put;
+    struct etcd_client client;
     struct etcd_call call, watch;
     struct timer timer; /* The next renewal, or the next try after a failure. */
 };
@@ -59,7 +60,7 @@ static void start(struct etcd_discovery *etcd, struct etcd_call *call, const cha
 {
     struct error err;
     call->on_message = on_message;
-    if (!etcd_call_start(call, etcd->context, endpoint_of(etcd), method, request, &err))
+    if (!etcd_call_start(call, &etcd->client, endpoint_of(etcd), method, request, &err))
         fail(etcd, &err);
 }
 
@@ -190,7 +191,7 @@ static void on_keys(struct etcd_call *call, json_t *message)
     json_t *revision = json_object_get(json_object_get(message, "header"), "revision");
     json_t *keys = member_keys(etcd, etcd_read_number(revision) + 1);
     start(etcd, &etcd->watch, "watch", json_pack("{s:o}", "create_request", keys), on_events);
-    if (etcd->watch.context)
+    if (etcd->watch.client)
         advance(etcd); /* A renewal may have fallen due, and is what notices a silent watch. */
 }
 
@@ -235,7 +236,7 @@ static void on_granted(struct etcd_call *call, json_t *message)
 static void advance(struct etcd_discovery *etcd)
 {
     struct etcd_call *call = &etcd->call;
-    if (call->context)
+    if (call->client)
         return;
     if (etcd->lease == 0) {
         start(etcd, call, "lease/grant", json_pack("{s:o}", "TTL", number(etcd->lease_seconds)),
@@ -249,7 +250,7 @@ static void advance(struct etcd_discovery *etcd)
               json_pack("{s:o, s:o, s:o}", "key", etcd_bytes(buffer_text(&etcd->key)), "value",
                         own_entry(etcd), "lease", number(etcd->lease)),
               on_put);
-    } else if (!etcd->watch.context) {
+    } else if (!etcd->watch.client) {
         start(etcd, call, "kv/range", member_keys(etcd, 0), on_keys);
     }
 }
@@ -321,6 +322,8 @@ struct discovery *etcd_discovery_create(struct context *context, struct error *e
     etcd->discovery =
         (struct discovery){.poll = poll_etcd, .announce = announce, .destroy = destroy};
     etcd->context = context;
+    etcd->client = (struct etcd_client){context->loop, context->transfers, &context->dialer,
+                                        settings->peer_timeout};
     etcd->lease_seconds = max_u64(divide_up(LEASE_INTERVALS * settings->health_interval, SECOND_MS),
                                   LEASE_LEAST_SECONDS);
     etcd->call.on_failure = on_call_failure;

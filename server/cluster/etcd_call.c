@@ -74,7 +74,7 @@ static void deliver_line(struct task *task)
     json_t *message = parse(line, transfer_status(&call->transfer), &err);
     memmove(call->received.data, rest.data, rest.length + 1);
     call->received.length = rest.length;
-    loop_post(call->context->loop, &call->deliver);
+    loop_post(call->client->loop, &call->deliver);
     dispatch(call, message, &err);
 }
 
@@ -85,7 +85,7 @@ static enum transfer_verdict on_body(struct transfer *transfer, const uint8_t *d
         return TRANSFER_STOP;
     buffer_append(&call->received, data, length);
     if (call->is_stream)
-        loop_post(call->context->loop, &call->deliver);
+        loop_post(call->client->loop, &call->deliver);
     return call->received.failed ? TRANSFER_STOP : TRANSFER_CONTINUE;
 }
 
@@ -106,22 +106,22 @@ static void on_done(struct transfer *transfer, const struct error *failure)
 static bool send_request(struct etcd_call *call, const char *url, const char *body,
                          struct error *err)
 {
-    struct context *context = call->context;
+    const struct etcd_client *client = call->client;
     struct transfer *transfer = &call->transfer;
-    if (!dial_url(&context->dialer, url, text_of(body), transfer, context->transfers, err))
+    if (!dial_url(client->dialer, url, text_of(body), transfer, client->transfers, err))
         return false;
     /* A server that is cut off from its cluster must say so, not go on with old keys. */
     transfer_add_header(transfer, "Grpc-Metadata-Hasleader: true");
     curl_easy_setopt(transfer->easy,
                      call->is_stream ? CURLOPT_CONNECTTIMEOUT_MS : CURLOPT_TIMEOUT_MS,
-                     (long)context->settings->peer_timeout);
+                     (long)client->timeout_ms);
     return transfer_start(transfer, err);
 }
 
-bool etcd_call_start(struct etcd_call *call, struct context *context, const char *endpoint,
+bool etcd_call_start(struct etcd_call *call, const struct etcd_client *client, const char *endpoint,
                      const char *method, json_t *request, struct error *err)
 {
-    call->context = context;
+    call->client = client;
     call->transfer.on_body = on_body;
     call->transfer.on_done = on_done;
     call->deliver.run = deliver_line;
@@ -139,11 +139,11 @@ bool etcd_call_start(struct etcd_call *call, struct context *context, const char
 
 void etcd_call_stop(struct etcd_call *call)
 {
-    if (!call->context)
+    if (!call->client)
         return;
-    loop_cancel(call->context->loop, &call->deliver);
+    loop_cancel(call->client->loop, &call->deliver);
     transfer_close(&call->transfer);
     buffer_free(&call->received);
     call->received = (struct buffer){0};
-    call->context = NULL;
+    call->client = NULL;
 }

@@ -202,10 +202,23 @@ void health_tell_all(struct health *health)
             owe_check(roster->records[i]);
 }
 
+/* A node that has lost its disk while discovery is down knows only those who call it. */
+static struct record *admit_caller(struct context *context, const struct profile *profile)
+{
+    struct roster *roster = &context->roster;
+    struct record *record =
+        roster->discovery_is_down && profile->url[0] ? roster_add(roster, profile) : NULL;
+    if (record)
+        roster_unlist(roster, record, clock_ms() + roster->grace_ms);
+    return record;
+}
+
 bool health_hear(struct health *health, const struct card *card)
 {
     struct context *context = health->context;
     struct record *record = roster_find(&context->roster, card->node.id);
+    if (!record)
+        record = admit_caller(context, &card->node);
     if (!record)
         return true;
     bool is_self = record == context->roster.self;

@@ -130,11 +130,10 @@ def test_edges_share_a_regional_cluster_and_outlive_it(origin, start_cluster, st
 
 def test_a_request_that_comes_back_is_answered_508(origin, node):
     origin.put("a", b"x")
-    node.get("/m/a", {"Via": "1.1 front"})
+    assert node.get("/m/a", {"Via": "1.1 front"}).status == 200
     via = origin.requests[0].headers["Via"]
 
-    assert via.startswith("1.1 front, ")
-    assert node.get("/m/b", {"Via": via}).status == 508
+    assert node.get("/m/b", {"Via": f"1.1 front, {via}, 1.1 back"}).status == 508
 
 
 @pytest.mark.parametrize("count", [1, 2, 3])

@@ -103,8 +103,9 @@ class Daemon:
         process, self.process = self.process, None
         if process is None:
             return None
-        process.send_signal(number)
+        # In this order: a late SIGCONT cancels the stop that the leak check at exit waits for.
         process.send_signal(signal.SIGCONT)
+        process.send_signal(number)
         try:
             return process.wait(PATIENCE)
         except subprocess.TimeoutExpired:

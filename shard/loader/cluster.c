@@ -7,6 +7,7 @@
 #include "shard/ring_map.h"
 
 #define RING_REPLY_MAX (16 * MIB)
+#define NEVER UINT64_MAX
 #define AVOID_MS (30 * SECOND_MS)
 /* A client outside the cluster's network reaches only the entry, and must soon stop trying. */
 #define OUTSIDER_FAILURES 3
@@ -17,8 +18,9 @@ struct client_cluster {
     struct ring_map *map;
     atomic_bool has_reached_others;
     atomic_size_t failed_others;
-    size_t entry_index;                  /* In the ring; CLUSTER_ENTRY if it is not in it. */
-    _Atomic uint64_t avoided_until_ms[]; /* By the ring's indexes. */
+    size_t entry_index; /* In the ring; its size if the entry is not in it. */
+    /* By the ring's indexes, and one more. 0 if its last try did not fail, or NEVER. */
+    _Atomic uint64_t failed_at_ms[];
 };
 
 struct ring_get {
@@ -59,22 +61,22 @@ struct client_cluster *client_cluster_discover(struct http_client *client, const
     struct ring_map *map = fetch_map(client, server, stall_ms, cancel);
     size_t count = map ? ring_size(map->ring) : 0;
     struct client_cluster *cluster =
-        map ? calloc(1, sizeof *cluster + count * sizeof cluster->avoided_until_ms[0]) : NULL;
+        map ? calloc(1, sizeof *cluster + (count + 1) * sizeof cluster->failed_at_ms[0]) : NULL;
     if (!cluster) {
         ring_map_free(map);
         return NULL;
     }
     cluster->entry = server;
     cluster->map = map;
-    cluster->entry_index = CLUSTER_ENTRY;
+    cluster->entry_index = count;
     for (size_t i = 0; i < count; i++) {
         const struct ring_contact *contact = &map->contacts[i];
         if (!contact->url)
             cluster->entry_index = i;
         else if (url_is_secure(server) && !url_is_secure(contact->url))
-            cluster->avoided_until_ms[i] = UINT64_MAX; /* The user asked for TLS. */
+            cluster->failed_at_ms[i] = NEVER; /* The user asked for TLS. */
         else if (!contact->up)
-            cluster->avoided_until_ms[i] = clock_ms() + AVOID_MS;
+            cluster->failed_at_ms[i] = clock_ms();
     }
     return cluster;
 }
@@ -93,24 +95,38 @@ uint64_t client_cluster_block_size(const struct client_cluster *cluster)
     return alone ? 0 : cluster->map->block_size;
 }
 
-static bool is_avoided(const struct client_cluster *cluster, size_t index)
+static size_t index_of(const struct client_cluster *cluster, size_t node)
 {
-    return index != CLUSTER_ENTRY && cluster->avoided_until_ms[index] > clock_ms();
+    return node == CLUSTER_ENTRY ? cluster->entry_index : node;
+}
+
+bool client_cluster_avoids(const struct client_cluster *cluster, size_t node)
+{
+    uint64_t failed_at = cluster->failed_at_ms[index_of(cluster, node)];
+    bool reachable = node == CLUSTER_ENTRY || cluster->has_reached_others;
+    return failed_at == NEVER ||
+           (failed_at && clock_ms() < failed_at + (reachable ? AVOID_MS : OUTSIDER_AVOID_MS));
 }
 
 size_t client_cluster_choose(const struct client_cluster *cluster, uint64_t object_hash,
                              uint64_t offset)
 {
     if (!cluster->has_reached_others && cluster->failed_others >= OUTSIDER_FAILURES &&
-        !is_avoided(cluster, cluster->entry_index))
+        !client_cluster_avoids(cluster, CLUSTER_ENTRY))
         return CLUSTER_ENTRY;
     uint16_t owners[RING_OWNERS_MAX];
     uint64_t block = ring_block_hash(object_hash, offset / cluster->map->block_size);
     size_t count = ring_owners(cluster->map->ring, block, RING_OWNERS_MAX, owners);
-    for (size_t i = 0; i < count; i++)
-        if (!is_avoided(cluster, owners[i]))
-            return owners[i] == cluster->entry_index ? CLUSTER_ENTRY : owners[i];
-    return CLUSTER_ENTRY;
+    size_t longest_ago = CLUSTER_ENTRY;
+    for (size_t i = 0; i < count; i++) {
+        size_t node = owners[i] == cluster->entry_index ? CLUSTER_ENTRY : owners[i];
+        if (!client_cluster_avoids(cluster, node))
+            return node;
+        if (cluster->failed_at_ms[owners[i]] <
+            cluster->failed_at_ms[index_of(cluster, longest_ago)])
+            longest_ago = node;
+    }
+    return client_cluster_avoids(cluster, CLUSTER_ENTRY) ? longest_ago : CLUSTER_ENTRY;
 }
 
 const char *client_cluster_url(const struct client_cluster *cluster, size_t node)
@@ -120,19 +136,14 @@ const char *client_cluster_url(const struct client_cluster *cluster, size_t node
 
 void client_cluster_succeeded(struct client_cluster *cluster, size_t node)
 {
+    cluster->failed_at_ms[index_of(cluster, node)] = 0;
     if (node != CLUSTER_ENTRY)
         cluster->has_reached_others = true;
 }
 
 void client_cluster_failed(struct client_cluster *cluster, size_t node)
 {
-    uint64_t ms = AVOID_MS;
-    if (node == CLUSTER_ENTRY) {
-        node = cluster->entry_index;
-    } else if (!cluster->has_reached_others) {
-        cluster->failed_others += !is_avoided(cluster, node);
-        ms = OUTSIDER_AVOID_MS;
-    }
-    if (node != CLUSTER_ENTRY)
-        cluster->avoided_until_ms[node] = clock_ms() + ms;
+    bool is_news =
+        atomic_exchange(&cluster->failed_at_ms[index_of(cluster, node)], clock_ms()) == 0;
+    cluster->failed_others += is_news && node != CLUSTER_ENTRY;
 }

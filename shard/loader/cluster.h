@@ -18,12 +18,14 @@ void client_cluster_destroy(struct client_cluster *cluster);
 
 /* 0 if there is only one node to ask. */
 uint64_t client_cluster_block_size(const struct client_cluster *cluster);
-/* The block's first owner that has not failed of late; failing that, the entry. */
+/* The block's first owner that is not avoided, or else the entry. If that is avoided too, the one
+ * that failed longest ago: healthy nodes also fall silent while they wait for a frozen one. */
 size_t client_cluster_choose(const struct client_cluster *cluster, uint64_t object_hash,
                              uint64_t offset);
+/* Whether it has failed of late. */
+bool client_cluster_avoids(const struct client_cluster *cluster, size_t node);
 const char *client_cluster_url(const struct client_cluster *cluster, size_t node);
 void client_cluster_succeeded(struct client_cluster *cluster, size_t node);
-/* The node is then passed over for a while. */
 void client_cluster_failed(struct client_cluster *cluster, size_t node);
 
 #endif

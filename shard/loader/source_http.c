@@ -233,28 +233,29 @@ static bool try_plain_server(struct fetch *fetch, struct error *err)
     return try_server(fetch, fetch->source->url.server, err);
 }
 
-/* Goes through the nodes until one delivers, or the one that is left fails. */
+/* Goes through the nodes until one delivers, or only those that have failed are left. */
 static bool try_nodes(struct fetch *fetch, struct error *err)
 {
     const struct http_file *file = fetch->file;
     struct client_cluster *cluster = file->cluster;
-    uint64_t timeout_ms = fetch->source->base.options->timeout_ms;
-    bool hurry = client_cluster_block_size(cluster) && fetch->failures == 0;
-    fetch->get.stall_ms = hurry ? min_u64(timeout_ms, FAILOVER_MS) : timeout_ms;
+    struct http_get *get = &fetch->get;
+    get->stall_ms = fetch->source->base.options->timeout_ms;
+    if (client_cluster_block_size(cluster))
+        get->stall_ms = min_u64(get->stall_ms, FAILOVER_MS << min_u64(fetch->failures, 20));
     size_t node = client_cluster_choose(cluster, file->object_hash, fetch->parcel->start);
     for (int tried = 1; !try_server(fetch, client_cluster_url(cluster, node), err); tried++) {
-        bool refused = fetch->get.reply.hopeless || err->kind == ERROR_CHANGED;
-        if (is_final(err) || (node == CLUSTER_ENTRY && refused))
+        bool refused = get->reply.hopeless || err->kind == ERROR_CHANGED;
+        if (is_final(err) || (refused && node == CLUSTER_ENTRY))
             return false;
         client_cluster_failed(cluster, node);
-        size_t next = tried < RING_OWNERS_MAX
-                          ? client_cluster_choose(cluster, file->object_hash, fetch->parcel->start)
-                          : CLUSTER_ENTRY;
-        if (node == CLUSTER_ENTRY && next == CLUSTER_ENTRY)
-            return false;
-        if (fetch->get.start == fetch->get.end)
+        if (get->start == get->end)
             return true;
-        node = next;
+        node = client_cluster_choose(cluster, file->object_hash, fetch->parcel->start);
+        bool exhausted = tried >= RING_OWNERS_MAX || client_cluster_avoids(cluster, node);
+        if (exhausted && !refused)
+            return false;
+        if (exhausted)
+            node = CLUSTER_ENTRY; /* Only its refusal counts. */
     }
     client_cluster_succeeded(cluster, node);
     return true;

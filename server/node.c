@@ -4,6 +4,7 @@
 
 #include "base/pool.h"
 #include "cache/cache.h"
+#include "server/admin/runner.h"
 #include "server/cluster/cluster.h"
 #include "server/peer/peers.h"
 #include "server/routes/router.h"
@@ -33,6 +34,9 @@ static bool open_parts(struct node *node, struct error *err)
     if (!node->compute)
         return false;
     if (settings_name_a_cluster(settings) && !open_cluster(node, err))
+        return false;
+    node->runner = runner_open(node, err);
+    if (!node->runner)
         return false;
     node->server = server_create(settings, router_dispatch, node, err);
     if (!node->server || !server_start(node->server, err))
@@ -77,10 +81,12 @@ void node_close(struct node *node)
     node->stopping = true;
     if (node->server)
         server_stop(node->server);
+    runner_stop(node->runner);
     pool_destroy(node->compute);
     peers_stop_draining(node->peers);
     cache_close(node->cache);
     cluster_close(node->cluster);
+    runner_close(node->runner);
     server_destroy(node->server);
     free(node);
 }

@@ -13,6 +13,7 @@ struct node {
     struct pool *compute;    /* For work too long for a loop, such as parsing a header. */
     struct cluster *cluster; /* Who the members are. NULL for a node alone. */
     struct peers *peers;     /* Reads from them. NULL for a node alone. */
+    struct runner *runner;   /* Runs admin operations. */
     struct server *server;   /* For the opening thread alone. */
     atomic_bool stopping;
 };

@@ -153,7 +153,7 @@ static bool connect_call(struct peer_call *call)
     call->heard_at = call->fed_at = clock_ms();
     call->series.trust = cluster_trust(peers->cluster);
     call->transfer = (struct transfer){.on_body = on_body, .on_done = on_done};
-    if (call->lane != CALL_PULL)
+    if (call->lane < CALL_PULL)
         metric_add(call->lane == CALL_QUESTION ? METRIC_PEER_QUESTIONS : METRIC_PEER_REQUESTS, 1);
     return cluster_open_transfer(peers->cluster, call->member, &call->transfer, peers->transfers,
                                  call->target, buffer_text(&call->body), &call->series.proof,

@@ -14,6 +14,7 @@ enum call_lane {
     CALL_BULK,
     CALL_QUESTION,
     CALL_PULL,
+    CALL_OPERATION,
     CALL_LANE_COUNT
 };
 

@@ -1,6 +1,7 @@
 #include "server/routes/router.h"
 
 #include "cache/cache.h"
+#include "server/admin/routes.h"
 #include "server/cluster/routes.h"
 #include "server/peer/routes.h"
 #include "server/routes/admin_guard.h"
@@ -36,12 +37,12 @@ static const struct route routes[] = {
     {PATH("/v1/peer/look-up"), ON_DATA | POSTS, route_peer_look_up},
     {PATH("/v1/peer/read"), ON_DATA | POSTS, route_peer_read},
     {PATH("/v1/peer/pull"), ON_DATA | POSTS, route_peer_pull},
-    {PATH("/v1/peer/drain"), ON_DATA | POSTS, route_peer_drain},
-    {PATH("/v1/drain/"), ON_ADMIN | READS | POSTS | CHANGES_STATE, route_drain},
+    {PATH(OPERATION_PEER_PATH), ON_DATA | POSTS, route_peer_operation},
     {PATH("/v1/ring"), ON_DATA | ON_ADMIN | READS, route_ring},
     {PATH("/v1/ring/"), ON_DATA | ON_ADMIN | READS, route_ring},
     {PATH("/v1/rows/"), ON_DATA | READS | POSTS, rows_route},
     {PATH("/v1/tensors/"), ON_DATA | READS, tensors_route},
+    {PATH("/v1/"), ON_ADMIN | READS | POSTS | CHANGES_STATE, route_operation},
     {PATH("/v1/"), ON_DATA | ON_ADMIN, NULL},
     {PATH("/healthz"), ON_DATA | ON_ADMIN | READS, healthz_route},
     {PATH("/readyz"), ON_DATA | ON_ADMIN | READS, readyz_route},
@@ -54,7 +55,8 @@ static bool matches(const struct route *route, struct text path)
     size_t length = route->path.length;
     bool is_prefix = route->path.data[length - 1] == '/';
     return (is_prefix ? path.length >= length : path.length == length) &&
-           memcmp(path.data, route->path.data, length) == 0;
+           memcmp(path.data, route->path.data, length) == 0 &&
+           (route->handler != route_operation || is_operation_path(path));
 }
 
 static const struct route *find_route(struct text path, struct text *rest)

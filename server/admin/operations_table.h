@@ -1,0 +1,15 @@
+/* Every operation: function, callers, path on the admin listener.
+ * BY_GET or BY_POST gives it that route, and BY_PEERS lets members call it; one that is for peers
+ * alone has no path. A segment written {name} becomes that argument. The first match wins. */
+#ifndef SERVER_ADMIN_OPERATIONS_TABLE_H
+#define SERVER_ADMIN_OPERATIONS_TABLE_H
+
+/* clang-format off */
+#define OPERATIONS(X) \
+    X(drain_get, BY_GET, "/v1/drain/{node}") \
+    X(drain_post, BY_POST, "/v1/drain/{node}") \
+    X(drain_here, BY_PEERS, NULL) \
+    /* End of the table. */
+/* clang-format on */
+
+#endif

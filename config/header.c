@@ -2,25 +2,19 @@
 #include <ctype.h>
 #include <stdlib.h>
 
+#include "base/secret.h"
 #include "config/input.h"
-#include "config/small_file.h"
 #include "config/value.h"
-
-#define SECRET_SIZE_MAX (16 * KIB)
 
 static bool append_file(struct buffer *out, struct text name, const struct value_context *context,
                         struct error *err)
 {
     char *path = NULL;
-    struct buffer content = {0};
-    bool ok = path_parse(name, context, &path, err) &&
-              small_file_read(path, SECRET_SIZE_MAX, &content, err);
-    struct text secret = buffer_text(&content);
-    text_skip(&secret, TEXT("\xef\xbb\xbf"));
-    secret = text_trim(secret);
-    ok = ok && (secret.length > 0 || error_set(err, ERROR_INVALID, "%s is empty", path));
-    buffer_append_text(out, secret);
-    buffer_free(&content);
+    struct buffer secret = {0};
+    bool ok = path_parse(name, context, &path, err) && secret_read_file(path, &secret, err) &&
+              (secret.length > 0 || error_set(err, ERROR_INVALID, "%s is empty", path));
+    buffer_append_text(out, buffer_text(&secret));
+    secret_free(&secret);
     free(path);
     return ok;
 }

@@ -8,9 +8,8 @@
 
 #include "base/buffer.h"
 #include "base/metrics.h"
-#include "config/small_file.h"
+#include "base/secret.h"
 
-#define SECRET_FILE_MAX 4096
 #define MAKE_A_SECRET                                                                             \
     "make one with '(umask 077; openssl rand -hex 32 > cluster.secret)', copy it to every node, " \
     "and name it with --cluster-secret-file"
@@ -31,35 +30,14 @@ enum field {
     FIELD_COUNT
 };
 
-/* Windows PowerShell saves UTF-16. Where that spells plain ASCII, it means the ASCII. */
-static size_t narrow_utf16(char *bytes, size_t length)
-{
-    if (length < 2 || length % 2 != 0)
-        return length;
-    bool is_little = memcmp(bytes, "\xff\xfe", 2) == 0;
-    if (!is_little && memcmp(bytes, "\xfe\xff", 2) != 0)
-        return length;
-    for (size_t i = 2; i < length; i += 2)
-        if (bytes[i + is_little] != 0)
-            return length;
-    for (size_t i = 2; i < length; i += 2)
-        bytes[i / 2 - 1] = bytes[i + !is_little];
-    return length / 2 - 1;
-}
-
-/* The secret lies in `file`, which the caller frees in any case. */
-static bool read_secret(const char *path, struct buffer *file, struct text *secret,
-                        struct error *err)
+/* The caller frees the secret in any case. */
+static bool read_secret(const char *path, struct buffer *secret, struct error *err)
 {
     struct error cause;
     if (!path)
         return error_set(err, ERROR_INVALID, "a cluster needs a secret: " MAKE_A_SECRET);
-    if (!small_file_read(path, SECRET_FILE_MAX, file, &cause))
+    if (!secret_read_file(path, secret, &cause))
         return error_set(err, ERROR_INVALID, "cluster secret: %s; " MAKE_A_SECRET, cause.message);
-    *secret = buffer_text(file);
-    secret->length = narrow_utf16(file->data, file->length);
-    text_skip(secret, TEXT("\xef\xbb\xbf"));
-    *secret = text_trim(*secret);
     return secret->length >= TRUST_SECRET_MIN ||
            error_set(err, ERROR_INVALID,
                      "the cluster secret in %s has under %d bytes: " MAKE_A_SECRET, path,
@@ -86,13 +64,10 @@ static struct trust *create(struct text secret, const char *node_id, struct erro
 
 struct trust *trust_open(const char *secret_file, const char *node_id, struct error *err)
 {
-    struct buffer file = {0};
-    struct text secret = {0};
+    struct buffer secret = {0};
     struct trust *trust =
-        read_secret(secret_file, &file, &secret, err) ? create(secret, node_id, err) : NULL;
-    if (file.data)
-        OPENSSL_cleanse(file.data, file.length);
-    buffer_free(&file);
+        read_secret(secret_file, &secret, err) ? create(buffer_text(&secret), node_id, err) : NULL;
+    secret_free(&secret);
     return trust;
 }
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "config/host.h"
 
 #define REPLY_SIZE_MAX (4 * GIB)
 #define CONNECT_TIMEOUT_MS (10 * SECOND_MS)
@@ -16,6 +17,19 @@ static size_t on_received(char *data, size_t size, size_t count, void *argument)
         return CURL_WRITEFUNC_ERROR;
     buffer_append(reply, data, size * count);
     return reply->failed ? CURL_WRITEFUNC_ERROR : size * count;
+}
+
+/* A proxy in the environment cannot reach our loopback, and must not see the token. */
+static bool is_for_this_machine(const char *url)
+{
+    CURLU *parsed = curl_url();
+    char *host = NULL;
+    if (parsed && curl_url_set(parsed, CURLUPART_URL, url, CURLU_GUESS_SCHEME) == CURLUE_OK)
+        curl_url_get(parsed, CURLUPART_HOST, &host, 0);
+    bool is_local = host && host_is_loopback(text_of(host));
+    curl_free(host);
+    curl_url_cleanup(parsed);
+    return is_local;
 }
 
 static bool set_options(struct call *call)
@@ -35,7 +49,8 @@ static bool set_options(struct call *call)
     return curl_easy_setopt(easy, CURLOPT_URL, call->url) == CURLE_OK &&
            curl_easy_setopt(easy, CURLOPT_PROTOCOLS_STR, "http,https") == CURLE_OK &&
            curl_easy_setopt(easy, CURLOPT_USERAGENT, "nearshard/" NEARSHARD_VERSION) == CURLE_OK &&
-           (!call->ca_file || curl_easy_setopt(easy, CURLOPT_CAINFO, call->ca_file) == CURLE_OK);
+           (!is_for_this_machine(call->url) ||
+            curl_easy_setopt(easy, CURLOPT_PROXY, "") == CURLE_OK);
 }
 
 static bool perform(struct call *call, struct error *err)
@@ -86,7 +101,10 @@ static bool report_status(const struct call *call, struct error *err)
 {
     json_t *problem = parse_reply(call);
     const char *detail = json_string_value(json_object_get(problem, "detail"));
-    if (detail)
+    if (detail && call->status == 401)
+        error_set(err, ERROR_FORBIDDEN, "%s (HTTP 401); %s", detail,
+                  credentials_advice(call->is_admin));
+    else if (detail)
         error_set(err, kind_of_status(call->status), "%s (HTTP %d)", detail, call->status);
     else
         error_set(err, kind_of_status(call->status),
@@ -103,7 +121,8 @@ bool call_run(struct call *call, struct error *err)
     call->easy = curl_easy_init();
     if (!call->easy || !set_options(call))
         return error_no_memory(err);
-    if (!perform(call, err))
+    if (!credentials_apply(call->easy, call->is_admin, call->token_file, err) ||
+        !perform(call, err))
         return false;
     long status = 0;
     curl_easy_getinfo(call->easy, CURLINFO_RESPONSE_CODE, &status);
@@ -149,7 +168,7 @@ json_t *call_admin(const char *admin, const char *target, const json_t *body, st
     buffer_printf(&url, "%.*s%s", TEXT_ARGS(base), target);
     char *json = body ? json_dumps(body, JSON_COMPACT) : NULL;
 
-    struct call call = {.url = url.data, .body = text_of(json)};
+    struct call call = {.url = url.data, .body = text_of(json), .is_admin = true};
     json_t *reply = NULL;
     if (url.failed || (body && !json))
         error_no_memory(err);

@@ -2,23 +2,25 @@
 #ifndef TOOLS_COMMAND_CALL_H
 #define TOOLS_COMMAND_CALL_H
 
-#include <curl/curl.h>
-
 #include "base/buffer.h"
-#include "tools/command/command.h"
+#include "tools/command/credentials.h"
 
-#define ADMIN_OPTION(string_pointer)                                                               \
-    {                                                                                              \
-        .name = "--admin", .type = OPTION_STRING, .target = (string_pointer), .value_name = "URL", \
-        .help = "The node's admin listener; by default $NEARSHARD_ADMIN or http://127.0.0.1:8471"  \
-    }
+/* The options of a command that calls the admin API: --admin and the credentials for it. */
+#define ADMIN_OPTION(string_pointer)                                                             \
+    {.name = "--admin",                                                                          \
+     .type = OPTION_STRING,                                                                      \
+     .target = (string_pointer),                                                                 \
+     .value_name = "URL",                                                                        \
+     .help = "The node's admin listener; by default $NEARSHARD_ADMIN or http://127.0.0.1:8471"}, \
+        ADMIN_TOKEN_OPTION, TLS_OPTIONS
 
 /* The caller zeroes it, sets the request, and ends with call_close(). Strings are borrowed. */
 struct call {
     const char *url;
     struct text body;         /* Present, even if empty, for a POST. */
     const char *content_type; /* Of the body; NULL for application/json. */
-    const char *ca_file;      /* NULL for the system's certificates. */
+    bool is_admin;            /* Sends the admin token instead of the origin's. */
+    const char *token_file;   /* NULL for the command's credentials. */
     uint64_t silence_ms;      /* How long the server may send nothing; 0 for two minutes. */
 
     int status;

@@ -162,8 +162,7 @@ static int run(int argc, char **argv)
 {
     bool as_json = false;
     struct call call = {0};
-    const struct option_spec options[] = {
-        JSON_OPTION(&as_json), CA_FILE_OPTION(&call.ca_file), {0}};
+    const struct option_spec options[] = {JSON_OPTION(&as_json), TOKEN_OPTION, TLS_OPTIONS, {0}};
     int status = EXIT_DONE;
     if (!command_parse(&inspect_command, options, argc, argv, &status))
         return status;

@@ -108,7 +108,8 @@ static int run(int argc, char **argv)
          .value_name = "NAME",
          .help = "The table; needed where the file has several"},
         JSON_OPTION(&given.as_json),
-        CA_FILE_OPTION(&call.ca_file),
+        TOKEN_OPTION,
+        TLS_OPTIONS,
         {0},
     };
     int status = EXIT_DONE;

@@ -8,12 +8,6 @@
     "URL is a .safetensors, .safetensors.index.json, .npy or .gguf file on a node, such as " \
     "http://127.0.0.1:8470/ORIGIN/PATH, or the same with /v1/rows or /v1/tensors before ORIGIN."
 
-#define CA_FILE_OPTION(string_pointer)                                                      \
-    {                                                                                       \
-        .name = "--ca-file", .type = OPTION_STRING, .target = (string_pointer),             \
-        .value_name = "FILE", .help = "PEM certificates to trust, in place of the system's" \
-    }
-
 /* Appends the URL of `route`, "rows" or "tensors", without a query. Fails with ERROR_INVALID. */
 bool table_url(const char *pasted, const char *route, struct buffer *url, struct error *err);
 /* The value of that parameter in the pasted URL, not decoded; or absent. */

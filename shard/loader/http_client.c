@@ -65,6 +65,7 @@ static void read_reply_headers(const struct exchange *exchange, struct http_repl
     text_copy(header(exchange, "Last-Modified"), reply->version.modified,
               sizeof reply->version.modified);
     text_copy(header(exchange, "Nearshard-File-ETag"), reply->file_etag, sizeof reply->file_etag);
+    text_copy(header(exchange, "Nearshard-Release"), reply->release, sizeof reply->release);
     struct text server = header(exchange, "Server");
     reply->from_node = text_skip(&server, TEXT("nearshard"));
     int64_t modified = date_header(exchange, "Last-Modified");

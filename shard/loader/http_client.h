@@ -8,6 +8,7 @@
 #include "shard/loader/url.h"
 
 #define VALIDATOR_SIZE 512
+#define RELEASE_NAME_SIZE 256
 
 struct http_client; /* Keeps connections between requests. Shared by all threads. */
 
@@ -20,7 +21,8 @@ struct http_version {
 
 struct http_reply {
     struct http_version version;
-    char file_etag[VALIDATOR_SIZE]; /* Of the file that a node cut a slice from. */
+    char file_etag[VALIDATOR_SIZE];  /* Of the file that a node cut a slice from. */
+    char release[RELEASE_NAME_SIZE]; /* That a node served it from. */
     bool from_node;
     bool had_parts;
     bool just_modified; /* Within the second of the reply. */

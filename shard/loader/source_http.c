@@ -34,6 +34,7 @@ struct http_source {
     } several_ranges;
 
     pthread_mutex_t lock; /* Held while finding out what the server can do, so that one asks. */
+    char release[RELEASE_NAME_SIZE]; /* Of the first file, if it is of one. */
     bool asked_for_ring;
     struct client_cluster *cluster;
 };
@@ -435,7 +436,36 @@ static bool adopt_probe(struct fetch *fetch, struct error *err)
     return true;
 }
 
-static bool open_by_probe(struct http_source *source, struct http_file *file,
+static bool write_path(struct http_source *source, struct http_file *file, const char *name,
+                       struct error *err)
+{
+    file->path.length = 0;
+    pthread_mutex_lock(&source->lock);
+    url_append_folder(&source->url, source->release, &file->path);
+    pthread_mutex_unlock(&source->lock);
+    if (source->base.leaf && strcmp(name, source->base.leaf) == 0)
+        buffer_append_text(&file->path, text_of(source->url.leaf));
+    else
+        buffer_append_url_path(&file->path, text_of(name));
+    return !file->path.failed || error_no_memory(err);
+}
+
+/* An alias can switch at any time, so the first reply decides which release all requests name. */
+static bool keep_to_release(struct http_source *source, const char *release, struct error *err)
+{
+    if (!*release)
+        return true;
+    pthread_mutex_lock(&source->lock);
+    if (!*source->release)
+        text_copy(text_of(release), source->release, sizeof source->release);
+    pthread_mutex_unlock(&source->lock);
+    return strcmp(release, source->release) == 0 ||
+           error_set(err, ERROR_CHANGED,
+                     "it is of release %s, but an earlier file is of %s; load again", release,
+                     source->release);
+}
+
+static bool open_by_probe(struct http_source *source, struct http_file *file, const char *name,
                           const struct cancel *cancel, struct error *err)
 {
     struct fetch fetch = {.source = source,
@@ -451,7 +481,8 @@ static bool open_by_probe(struct http_source *source, struct http_file *file,
     const char *led_to = fetch.get.redirected;
     if (led_to && led_to[strcspn(led_to, "?") - 1] == '/')
         ok = error_set(err, ERROR_NOT_FOUND, "it is a folder");
-    ok = ok && adopt_probe(&fetch, err);
+    ok = ok && keep_to_release(source, fetch.get.reply.release, err) &&
+         write_path(source, file, name, err) && adopt_probe(&fetch, err);
     free(fetch.get.redirected);
     return ok;
 }
@@ -473,12 +504,7 @@ static struct source_file *http_open(struct loader_source *base, const char *nam
         error_no_memory(err);
         return NULL;
     }
-    buffer_append_text(&file->path, text_of(source->url.folder));
-    if (base->leaf && strcmp(name, base->leaf) == 0)
-        buffer_append_text(&file->path, text_of(source->url.leaf));
-    else
-        buffer_append_url_path(&file->path, text_of(name));
-    if (file->path.failed ? error_no_memory(err) : open_by_probe(source, file, cancel, err))
+    if (write_path(source, file, name, err) && open_by_probe(source, file, name, cancel, err))
         return &file->base;
     http_close(&file->base);
     return NULL;

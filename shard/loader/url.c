@@ -3,8 +3,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/buffer.h"
-
 struct text url_server(const char *url)
 {
     const char *authority = strstr(url, "://");
@@ -96,4 +94,16 @@ char *url_decoded_leaf(const struct url_parts *parts)
     if (leaf) /* Tidying left no broken escape. */
         text_percent_decode(text_of(parts->leaf), leaf, &decoded);
     return leaf;
+}
+
+void url_append_folder(const struct url_parts *parts, const char *release, struct buffer *out)
+{
+    const char *rest = parts->folder;
+    const char *name = *release ? strstr(rest, "/releases/") : NULL;
+    if (name && *(name += strlen("/releases/"))) {
+        buffer_append(out, rest, (size_t)(name - rest));
+        buffer_append_url_path(out, text_of(release));
+        rest = strchr(name, '/');
+    }
+    buffer_append_text(out, text_of(rest));
 }

@@ -2,8 +2,8 @@
 #ifndef SHARD_LOADER_URL_H
 #define SHARD_LOADER_URL_H
 
+#include "base/buffer.h"
 #include "base/error.h"
-#include "base/text.h"
 
 /* Start from {0}. Escapes stay as they were typed, since a signature may depend on them. */
 struct url_parts {
@@ -23,6 +23,10 @@ void url_parts_free(struct url_parts *parts);
 /* The folder's URL for messages: without the query and any password. */
 char *url_shown_folder(const struct url_parts *parts);
 char *url_decoded_leaf(const struct url_parts *parts);
+
+/* Appends the folder with `release`, unless that is empty, in the place of NAME in
+ * /releases/NAME/. */
+void url_append_folder(const struct url_parts *parts, const char *release, struct buffer *out);
 
 /* The scheme and authority that a URL starts with. */
 struct text url_server(const char *url);

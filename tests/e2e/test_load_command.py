@@ -303,6 +303,25 @@ def test_a_client_outside_a_clusters_network_soon_keeps_to_its_node(start_origin
     assert len(others.requests) == 3
 
 
+@pytest.mark.parametrize("prefix", ["releases/", "proxy/releases/", "renamed/"])
+def test_an_alias_that_switches_gives_one_release(origin, out, model, prefix):
+    releases = {"v1": model, "v2": sharded({f"t{n}": tensor((9,), n) for n in range(6)}, 3)}
+
+    def publish(name, release):
+        for file, data in releases[release].items():
+            headers = {"Nearshard-Release": release}
+            origin.put(f"{prefix}{name}/m/{file}", data, headers, etag=f'"{release}"')
+
+    publish("v1", "v1")
+    publish("prod", "v1")
+    origin.hook = once(lambda _: publish("prod", "v2"), lambda _: True)
+    if prefix == "renamed/":
+        assert "of release v2" in load(f"{origin}/{prefix}prod/m/", out, status=1).stderr
+    else:
+        load(f"{origin}/{prefix}prod/m/", out)
+        assert files_in(out) == model
+
+
 def test_a_redirect_loop_ends(origin, out):
     origin.redirect_to = origin.url
     assert "over 10 redirects" in load(f"{origin}/a.bin", out, status=1).stderr

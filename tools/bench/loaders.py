@@ -1,12 +1,15 @@
 """Loads a model once with one loader, in a fresh process, and prints what that took as JSON.
 
-Usage: python -m tools.bench.loaders LOADER LOCATION [OPTIONS_JSON]
+Usage: python -m tools.bench.loaders LOADER LOCATION BYTES [OPTIONS_JSON]
 
-Imports come before the clock starts. Each tensor's checksum is taken after it stops.
+Imports come before the clock starts, and so does touching and freeing as much memory as the model
+needs. Each tensor's checksum is taken after it stops.
 """
 
+import contextlib
 import importlib
 import json
+import mmap
 import os
 import re
 import sys
@@ -126,8 +129,19 @@ def memory(field: str) -> int:
     return int(re.findall(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())[0]) * 1024
 
 
-def main(loader: str, location: str, options: str = "{}") -> None:
+def touch_free_memory(size: int) -> None:
+    """A virtual machine's host takes back free memory within seconds, and is slow to return it."""
+    with mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE) as region:
+        with contextlib.suppress(OSError):
+            region.madvise(mmap.MADV_HUGEPAGE)
+        for offset in range(0, size, PAGE):
+            region[offset] = 1
+    Path("/proc/self/clear_refs").write_text("5")  # Forgets the peak.
+
+
+def main(loader: str, location: str, size: str, options: str = "{}") -> None:
     load = LOADERS[loader](location, **json.loads(options))
+    touch_free_memory(int(size) * 5 // 4)
     before = memory("VmRSS")
     started = time.perf_counter()
     tensors = load()

@@ -86,7 +86,7 @@ class Model:
                 *("env", f"NEARSHARD_LIBRARY={BUILD / 'libnearshard.so'}"),
                 f"PYTHONPATH={REPOSITORY}:{REPOSITORY / 'tools/python'}",
                 *(sys.executable, "-m", "tools.bench.loaders"),
-                *(loader, str(location or self.folder), json.dumps(options)),
+                *(loader, str(location or self.folder), self.size, json.dumps(options)),
             ]
         )
         report = json.loads(output.splitlines()[-1])
@@ -152,7 +152,9 @@ def from_cold_disk(model: Model) -> Iterator[Result]:
 
     def fio(flags: str) -> Sample:
         model.chill()
-        command = ["fio", "--readonly", "--rw=read", "--group_reporting", "--output-format=json"]
+        # Huge pages for its buffers, as the loader has: they make for larger transfers.
+        command = ["env", "GLIBC_TUNABLES=glibc.malloc.hugetlb=1"]
+        command += ["fio", "--readonly", "--rw=read", "--group_reporting", "--output-format=json"]
         command += flags.split()
         for shard in model.shards:
             command += [f"--name={shard.stem}", f"--filename={shard}"]
@@ -225,7 +227,6 @@ def peak_memory(model: Model, source: str, samples: Sequence[Sample]) -> Result:
 def run(bench: Bench) -> Iterator[Result]:
     far = Origin(bench.rig, FAR)
     model = Model(bench, far.root / "model")
-    model.load("nearshard")  # A virtual machine's first touch of its memory is slow.
     yield from from_warm_files(model)
     yield from from_far_origin(model, far)
     yield from from_warm_node(model)

@@ -1,7 +1,10 @@
 #include "base/file.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
 #include <limits.h>
+#include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -34,6 +37,35 @@ bool file_write_at(int fd, const void *data, size_t length, uint64_t offset)
             return false;
     }
     return true;
+}
+
+static bool sync_and_close(int fd, bool ok)
+{
+    ok = ok && fsync(fd) == 0;
+    int number = errno;
+    close(fd);
+    errno = number;
+    return ok;
+}
+
+bool file_replace(const char *path, const void *data, size_t length)
+{
+    char new_path[PATH_MAX];
+    if (snprintf(new_path, sizeof new_path, "%s.new", path) >= PATH_MAX) {
+        errno = ENAMETOOLONG;
+        return false;
+    }
+    int fd = open(new_path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    if (fd < 0)
+        return false;
+    if (!sync_and_close(fd, file_write_at(fd, data, length, 0)) || rename(new_path, path) != 0) {
+        int number = errno;
+        unlink(new_path);
+        errno = number;
+        return false;
+    }
+    fd = open(dirname(new_path), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return fd >= 0 && sync_and_close(fd, true);
 }
 
 bool file_make_folders(const char *path)

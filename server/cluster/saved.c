@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "base/log.h"
 #include "base/pool.h"
 #include "config/small_file.h"
@@ -14,7 +15,7 @@
 #define SAVED_SIZE_MAX (32 * MIB)
 
 struct saved {
-    char path[PATH_MAX], new_path[PATH_MAX];
+    char path[PATH_MAX];
     bool is_foreign; /* A later release wrote it, so it is left alone. */
     struct pool *writer;
     struct task write;
@@ -155,27 +156,15 @@ static bool load(struct saved *saved, struct roster *roster, struct error *err)
     return ok;
 }
 
-static bool replace_file(const struct saved *saved, const char *text, struct error *err)
-{
-    FILE *file = fopen(saved->new_path, "we");
-    if (!file)
-        return error_errno(err, errno, "create %s", saved->new_path);
-    bool ok = fputs(text, file) >= 0 && fflush(file) == 0 && fsync(fileno(file)) == 0;
-    ok = fclose(file) == 0 && ok && rename(saved->new_path, saved->path) == 0;
-    if (!ok) {
-        error_errno(err, errno, "write %s", saved->path);
-        unlink(saved->new_path);
-    }
-    return ok;
-}
-
 static void write_pending(struct task *task)
 {
     struct saved *saved = CONTAINER_OF(task, struct saved, write);
     char *text = atomic_exchange(&saved->pending, NULL);
     struct error err;
-    if (!replace_file(saved, text, &err))
+    if (!file_replace(saved->path, text, strlen(text))) {
+        error_errno(&err, errno, "write %s", saved->path);
         log_warn("the list of members is not saved: %s", err.message);
+    }
     free(text);
 }
 
@@ -196,9 +185,7 @@ void saved_update(struct saved *saved, const struct roster *roster)
 
 static bool prepare(struct saved *saved, const char *folder, struct error *err)
 {
-    snprintf(saved->path, sizeof saved->path, "%s/members.json", folder);
-    if (snprintf(saved->new_path, sizeof saved->new_path, "%s/members.json.new", folder) >=
-        PATH_MAX)
+    if (snprintf(saved->path, sizeof saved->path, "%s/members.json", folder) >= PATH_MAX)
         return error_errno(err, ENAMETOOLONG, "disk folder %s", folder);
     saved->write.run = write_pending;
     saved->writer = pool_create("members", 1, err);

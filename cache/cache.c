@@ -31,7 +31,7 @@ static bool open_ram(struct cache *cache, struct error *err)
 {
     cache->budget.limit = cache->settings->ram;
     metric_set(METRIC_RAM_LIMIT, (int64_t)cache->budget.limit);
-    cache->slabs = slabs_create(cache->budget.limit + BUDGET_OVERDRAFT, err);
+    cache->slabs = slabs_create(cache->budget.limit + OVERDRAFT_MOST, err);
     if (!cache->slabs)
         return false;
     cache->rows = rows_create(&cache->budget, cache->slabs);
@@ -173,7 +173,7 @@ static void free_reply_memory(struct ref *ref)
 
 uint8_t *cache_alloc_span(struct cache *cache, size_t length, struct span *out, struct error *err)
 {
-    if (!budget_reserve(&cache->budget, RAM_REPLIES, length, true)) {
+    if (!budget_reserve(&cache->budget, RAM_REPLIES, length, OVERDRAFT_MOST)) {
         error_set(err, ERROR_OVERLOAD,
                   "no room for a reply of %zu bytes; retry, ask for less, or raise --ram", length);
         return NULL;

@@ -212,7 +212,7 @@ void catalog_offer(struct object *object)
     if (former && former->version != version)
         version_retire(former->version);
     object_release(former);
-    budget_reserve(&version->cache->budget, RAM_METADATA, 0, true);
+    budget_reserve(&version->cache->budget, RAM_METADATA, 0, OVERDRAFT_MOST);
 }
 
 struct object *catalog_load(struct origin *origin, struct text path)

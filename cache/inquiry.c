@@ -102,7 +102,7 @@ void inquiry_start(struct inquiry *inquiry)
 {
     struct lookup *lookup = &inquiry->lookup;
     struct cache *cache = lookup->origin->cache;
-    if (!budget_reserve(&cache->budget, RAM_METADATA, 0, true)) {
+    if (!budget_reserve(&cache->budget, RAM_METADATA, 0, OVERDRAFT_MOST)) {
         error_set(&inquiry->failure, ERROR_OVERLOAD,
                   "the RAM tier is full of work in progress; retry, or raise --ram");
         conclude(inquiry, INQUIRY_FAILED, NULL);

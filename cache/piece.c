@@ -79,11 +79,11 @@ void piece_release(struct piece *piece)
         ref_release(&piece->ref);
 }
 
-static struct piece *allocate(struct version *version, struct extent extent, bool may_overdraw)
+static struct piece *allocate(struct version *version, struct extent extent, uint64_t overdraft)
 {
     struct cache *cache = version->cache;
     uint64_t capacity = extent.end - extent.offset;
-    if (!budget_reserve(&cache->budget, use_of(capacity), cost_of(capacity), may_overdraw))
+    if (!budget_reserve(&cache->budget, use_of(capacity), cost_of(capacity), overdraft))
         return NULL;
     bool large = needs_slab(capacity);
     struct piece *piece = malloc(sizeof *piece + (large ? 0 : capacity));
@@ -212,7 +212,7 @@ static struct piece *allocate_ahead(struct version *version, struct extent exten
     uint64_t backlog = cache->store ? store_backlog(cache->store) : 0;
     if (cache->ahead_bytes + backlog + length > budget_room(&cache->budget, RAM_BLOCKS) / 2)
         return NULL;
-    struct piece *piece = allocate(version, extent, false);
+    struct piece *piece = allocate(version, extent, OVERDRAFT_NONE);
     if (piece) {
         piece->is_ahead = true;
         cache->ahead_bytes += length;
@@ -229,7 +229,7 @@ static struct piece *allocate_for(const struct piece_request *request, struct ex
     bool can_shrink = request->purpose == PIECE_FOR_DOWNLOAD &&
                       extent.end - extent.offset > SHRUNK_PIECE_SIZE &&
                       (plan->try_disk || version->access == ACCESS_RANGES);
-    struct piece *piece = allocate(version, extent, !can_shrink);
+    struct piece *piece = allocate(version, extent, can_shrink ? OVERDRAFT_NONE : OVERDRAFT_PIECE);
     if (piece || !can_shrink)
         return piece;
     /* Memory that is waiting for a disk will be free soon, and smaller pieces would add to it. */
@@ -238,7 +238,7 @@ static struct piece *allocate_for(const struct piece_request *request, struct ex
         return NULL;
     extent.offset = round_down(request->offset, CHUNK_SIZE);
     extent.end = min_u64(extent.end, extent.offset + SHRUNK_PIECE_SIZE);
-    return allocate(version, extent, true);
+    return allocate(version, extent, OVERDRAFT_PIECE);
 }
 
 /* The first chunk came with the look-up; the origin need not send it twice. */
@@ -326,7 +326,8 @@ struct fill *fill_offer(struct version *version, uint64_t offset, uint64_t lengt
                                  store_presence(store, version, offset, extent.end) == STORE_HAS))
         return NULL;
     struct piece *held = find_locking(version, extent, REACH_ORIGIN);
-    struct piece *fresh = held ? NULL : allocate(version, extent, piece != NULL);
+    struct piece *fresh =
+        held ? NULL : allocate(version, extent, piece ? 2 * OVERDRAFT_PIECE : OVERDRAFT_NONE);
     struct fill_plan plan = {.purpose = piece ? PIECE_FOR_RANGE : PIECE_FOR_LATER,
                              .priority = PRIORITY_BACKGROUND,
                              .reach = REACH_ORIGIN,

@@ -189,7 +189,7 @@ struct ref *version_attach(struct version *version, struct ref *attachment)
 
 bool version_charge(struct version *version, size_t bytes, struct error *err)
 {
-    if (!budget_reserve(&version->cache->budget, RAM_METADATA, bytes, true))
+    if (!budget_reserve(&version->cache->budget, RAM_METADATA, bytes, OVERDRAFT_MOST))
         return error_set(err, ERROR_OVERLOAD,
                          "no room for %zu bytes of metadata; retry, or raise --ram", bytes);
     version->charged += bytes;

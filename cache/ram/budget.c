@@ -4,6 +4,10 @@
 
 #include "base/metrics.h"
 
+enum {
+    ALL_USES = (1 << RAM_USE_COUNT) - 1
+};
+
 static const struct {
     uint64_t percent;
     enum metric metric;
@@ -32,46 +36,44 @@ void budget_release(struct budget *budget, enum ram_use use, uint64_t bytes)
     metric_add(uses[use].metric, -(int64_t)bytes);
 }
 
-/* The use that is furthest over its share. Within its share, a use yields only to itself and to
- * replies, which are short-lived. */
-static enum ram_use pick_victim(const struct budget *budget, enum ram_use asker, unsigned spent)
+/* Of the uses whose bits are set, the one that is fullest for its share, if fuller than `least`. */
+static enum ram_use fullest(const struct budget *budget, unsigned candidates, double least)
 {
-    enum ram_use victim = RAM_USE_COUNT;
-    double worst = 0;
+    enum ram_use found = RAM_USE_COUNT;
     for (enum ram_use use = 0; use < RAM_USE_COUNT; use++) {
-        if (!budget->evictors[use].evict || spent & 1U << use)
+        if (!budget->evictors[use].evict || !(candidates & 1U << use))
             continue;
         double fullness = (double)budget->used[use] / (double)share(budget, use);
-        if (fullness > worst && (fullness > 1 || use == asker || asker == RAM_REPLIES)) {
-            victim = use;
-            worst = fullness;
+        if (fullness > least) {
+            found = use;
+            least = fullness;
         }
     }
-    return victim;
+    return found;
 }
 
-static void make_room(struct budget *budget, enum ram_use asker)
+static void evict_down_to(struct budget *budget, uint64_t most, unsigned candidates, double least)
 {
-    unsigned spent = 0;
-    while (budget->total > budget->limit) {
-        enum ram_use victim = pick_victim(budget, asker, spent);
+    while (budget->total > most) {
+        enum ram_use victim = fullest(budget, candidates, least);
         if (victim == RAM_USE_COUNT)
             return;
         const struct evictor *evictor = &budget->evictors[victim];
         if (!evictor->evict(evictor->state))
-            spent |= 1U << victim;
+            candidates &= ~(1U << victim);
     }
 }
 
-bool budget_reserve(struct budget *budget, enum ram_use use, uint64_t bytes, bool may_overdraw)
+bool budget_reserve(struct budget *budget, enum ram_use use, uint64_t bytes, uint64_t overdraft)
 {
-    uint64_t overdraft = may_overdraw ? BUDGET_OVERDRAFT : 0;
     /* What can never fit must not empty the cache in the attempt. */
     if (use == RAM_REPLIES ? budget->used[use] + bytes > budget->limit / 2 + overdraft
                            : bytes > budget_room(budget, use) + overdraft)
         return false;
     budget_charge(budget, use, bytes);
-    make_room(budget, use);
+    evict_down_to(budget, budget->limit, ALL_USES, 1);
+    /* Within its share, a use yields only as a last resort: to itself, or to a reply. */
+    evict_down_to(budget, budget->limit + overdraft, use == RAM_REPLIES ? ALL_USES : 1U << use, 0);
     if (budget->total <= budget->limit + overdraft)
         return true;
     budget_release(budget, use, bytes);
@@ -89,12 +91,9 @@ uint64_t budget_room(const struct budget *budget, enum ram_use use)
 
 bool budget_favours(const struct budget *budget, enum ram_use use, uint64_t bytes)
 {
-    if (budget->total + bytes <= budget->limit)
-        return true;
-    enum ram_use victim = pick_victim(budget, use, 1U << use);
-    return victim != RAM_USE_COUNT &&
-           (double)budget->used[victim] / (double)share(budget, victim) >
-               (double)(budget->used[use] + bytes) / (double)share(budget, use);
+    double fullness = (double)(budget->used[use] + bytes) / (double)share(budget, use);
+    return budget->total + bytes <= budget->limit ||
+           fullest(budget, ALL_USES & ~(1U << use), fullness > 1 ? fullness : 1) != RAM_USE_COUNT;
 }
 
 void budget_trim_heap(struct budget *budget)

@@ -8,8 +8,10 @@
 
 #include "base/macros.h"
 
-/* How far reads that a client is waiting for may exceed the limit when nothing can be evicted. */
-#define BUDGET_OVERDRAFT (32 * MIB)
+/* How far a reservation may exceed the limit while the rest is in use and cannot be evicted. */
+#define OVERDRAFT_NONE 0
+#define OVERDRAFT_PIECE (16 * MIB) /* Bytes that a client waits for; it can wait for room too. */
+#define OVERDRAFT_MOST (48 * MIB)  /* Look-ups and replies, which would have to be refused. */
 
 enum ram_use {
     RAM_BLOCKS,
@@ -34,7 +36,7 @@ struct budget {
 };
 
 /* Evicts to make room, so hold no lock of the cache. False, with nothing reserved, if it cannot. */
-bool budget_reserve(struct budget *budget, enum ram_use use, uint64_t bytes, bool may_overdraw);
+bool budget_reserve(struct budget *budget, enum ram_use use, uint64_t bytes, uint64_t overdraft);
 /* Counts memory without evicting; the next reservation makes up for it. */
 void budget_charge(struct budget *budget, enum ram_use use, uint64_t bytes);
 void budget_release(struct budget *budget, enum ram_use use, uint64_t bytes);

@@ -93,7 +93,7 @@ static void try_to_grow(struct rows *rows, struct size_class *class)
             !(is_idle(donor) || donor->slab_count > class->slab_count + 1) || !shrink(rows, donor))
             return;
     }
-    if (!budget_reserve(rows->budget, RAM_ROWS, cost, false))
+    if (!budget_reserve(rows->budget, RAM_ROWS, cost, OVERDRAFT_NONE))
         return;
     uint8_t *slab = slab_take(rows->slabs);
     pthread_rwlock_wrlock(&class->lock);

@@ -187,21 +187,24 @@ bool fill_abandon(struct fill *fill)
 
 static void send_to_source(struct list *fills)
 {
-    LIST_EACH (link, fills) {
+    static const struct error miss = {ERROR_NOT_FOUND, "not in this node's cache"};
+    struct list onward;
+    list_init(&onward);
+    const struct version *version = NULL;
+    for (struct list *link; (link = list_pop(fills));) {
         struct fill *fill = CONTAINER_OF(link, struct fill, link);
         if (fill->reach == REACH_CACHE) {
-            struct error miss;
-            error_set(&miss, ERROR_NOT_FOUND, "not in this node's cache");
-            list_remove(link);
             fill_fail(fill, &miss);
+        } else {
+            version = fill->version;
+            list_append(&onward, link);
         }
     }
-    if (list_is_empty(fills))
+    if (!version)
         return;
-    struct version *version = CONTAINER_OF(fills->next, struct fill, link)->version;
     struct source *source =
         version->storable ? cache_source(version->origin) : version->origin->source;
-    source->fetch(source, fills);
+    source->fetch(source, &onward);
 }
 
 static void read_from_disk(struct task *task)

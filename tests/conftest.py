@@ -9,7 +9,7 @@ import pytest
 
 pytest.register_assert_rewrite("support")
 
-from support import BINARY, Certificates, Cluster, Etcd, Nginx, Node, Origin  # noqa: E402
+from support import BINARY, Certificates, Cluster, Etcd, Nginx, Node, Origin, in_parallel  # noqa: E402
 from support.process import release_ports  # noqa: E402
 
 LOG_TAIL = 6000
@@ -28,10 +28,10 @@ class Servers:
         return self._folder / f"{kind}{next(self._serial)}"
 
     def close(self):
-        for node in self.nodes:
-            self.cleanup.callback(node.close)
         for origin in self.origins:
             origin.open_gates()
+        for closing in in_parallel(Node.close, self.nodes):
+            self.cleanup.callback(closing.result)
         self.cleanup.close()
 
 

@@ -6,6 +6,7 @@ import itertools
 import random
 
 import pytest
+
 from support import BLOCK, KIB, MIB, Generated, assert_download, in_parallel
 
 SIZES = [100, 70 * KIB, MIB, BLOCK + 1, 3 * BLOCK]

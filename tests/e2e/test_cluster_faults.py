@@ -1,4 +1,7 @@
-"""Owners that die, freeze, lag, lie or are cut off. Clients of the other nodes must not notice."""
+"""Owners that die, freeze, lag, lie or are cut off. Clients of the other nodes must not notice.
+
+Placement is fixed: the first blocks of m/weights go to n2, n3 and n1, so a small model will do.
+"""
 
 import re
 import time
@@ -24,16 +27,16 @@ from support import (
 from support.network import Network, has_private_network, rerun_with_private_network
 
 # Too little RAM for the model, so that every download needs the owners.
-STRAINED = {"ram": "24MiB", "peer_timeout": "1s", "ttl": "1s"}
+STRAINED = {"ram": "16MiB", "peer_timeout": "1s", "ttl": "1s"}
 
 
 @pytest.mark.parametrize("fault", ["kill", "freeze"])
 def test_losing_a_node_under_load_fails_no_request(origin, start_cluster, fault):
     cluster = start_cluster(origin, **STRAINED)
-    data, table = origin.put("model", content(9 * BLOCK)), Table(origin)
+    data, table = origin.put("weights", content(7 * BLOCK)), Table(origin, blocks=4)
     victim = cluster[2]
 
-    with Load(cluster[:2], "/m/model", data, table) as load:
+    with Load(cluster[:2], "/m/weights", data, table) as load:
         load.await_rounds(1)
         assert victim.metric("sent_bytes_total") > BLOCK
         getattr(victim, fault)()
@@ -57,9 +60,9 @@ def test_a_partition_under_load_fails_no_request(
         node.wrapper = host.wrapper
         node.settings |= {"listen": f"{host.address}:8470", "admin_listen": f"{host.address}:8471"}
     cluster.start()
-    data, table = origin.put("model", content(9 * BLOCK)), Table(origin)
+    data, table = origin.put("weights", content(7 * BLOCK)), Table(origin, blocks=4)
 
-    with Load(cluster, "/m/model", data, table) as load:
+    with Load(cluster, "/m/weights", data, table) as load:
         load.await_rounds(1)
         network.isolate(network.hosts[2])
         wait_until(
@@ -74,10 +77,10 @@ def test_a_partition_under_load_fails_no_request(
 @pytest.mark.parametrize("fault", ["kill", "freeze"])
 def test_owners_lost_in_mid_reply_are_passed_over(origin, start_cluster, fault):
     cluster = start_cluster(origin, peer_timeout="1s", hedge_percent=0)
-    data = origin.put("model", content(8 * BLOCK))
+    data = origin.put("weights", content(3 * BLOCK))
     gate = origin.hold(after=MIB)
 
-    [download] = in_parallel(cluster[0].get, ["/m/model"])
+    [download] = in_parallel(cluster[0].get, ["/m/weights"])
     wait_until(lambda: all(node.metric("origin_bytes_total") >= MIB for node in cluster[1:]))
     for node in cluster[1:]:
         getattr(node, fault)()
@@ -89,10 +92,12 @@ def test_owners_lost_in_mid_reply_are_passed_over(origin, start_cluster, fault):
 
 def test_a_stand_in_fetches_a_dead_owners_blocks_once_for_all(origin, start_cluster):
     cluster = start_cluster(origin, peer_timeout="30s")
-    data = origin.put("model", content(9 * BLOCK))
+    data = origin.put("weights", content(3 * BLOCK))
     cluster[2].kill()
 
-    for done in in_parallel(lambda node: assert_download(node, "/m/model", data), cluster[:2] * 2):
+    for done in in_parallel(
+        lambda node: assert_download(node, "/m/weights", data), cluster[:2] * 2
+    ):
         done.result()
 
     assert origin.body_bytes <= 1.05 * len(data)
@@ -100,15 +105,15 @@ def test_a_stand_in_fetches_a_dead_owners_blocks_once_for_all(origin, start_clus
 
 def test_a_returning_node_serves_from_its_disk(origin, start_cluster):
     cluster = start_cluster(origin, ttl="1h")
-    data = origin.put("model", content(9 * BLOCK))
-    assert_download(cluster[2], "/m/model", data)
+    data = origin.put("weights", content(3 * BLOCK))
+    assert_download(cluster[2], "/m/weights", data)
     cluster.settle()
     cluster[2].kill()
     wait_until(lambda: cluster[0].metric("cluster_members", state="down") == 1)
     origin.reset_counts()
 
     cluster.start()
-    assert_download(cluster[0], "/m/model", data)
+    assert_download(cluster[0], "/m/weights", data)
 
     assert origin.body_bytes == 0
     assert cluster[2].metric("read_bytes_total", tier="disk") >= BLOCK
@@ -116,24 +121,24 @@ def test_a_returning_node_serves_from_its_disk(origin, start_cluster):
 
 def test_a_slow_origin_does_not_get_its_owners_taken_for_dead(origin, start_cluster):
     cluster = start_cluster(origin, peer_timeout="1500ms", table_fill_percent=0)
-    data, table = origin.put("model", content(6 * BLOCK)), Table(origin)
+    data, table = origin.put("weights", content(3 * BLOCK)), Table(origin)
     small = [origin.put(str(n), content(100, n)) for n in range(6)]
     asker = cluster[0]
-    asker.head("/m/model")
+    asker.head("/m/weights")
     table.assert_rows(asker, [0])
     gate = origin.hold()
 
     reads = in_parallel(lambda n: assert_download(asker, f"/m/{n}", small[n]), range(6))
-    reads += in_parallel(lambda _: assert_download(asker, "/m/model", data), [None])
+    reads += in_parallel(lambda _: assert_download(asker, "/m/weights", data), [None])
     reads += in_parallel(lambda _: table.assert_rows(asker, table.sample(10, 1)), [None])
-    gate.await_arrivals(8)
+    gate.await_arrivals(9)
     time.sleep(3.2)  # The origin's slowness itself: over twice the peers' timeout.
     gate.open()
 
     for read in reads:
         read.result()
     assert cluster.metric("peer_failovers_total") == 0
-    assert sum(r.sent for r in origin.requests if r.name == "model") <= 1.05 * len(data)
+    assert sum(r.sent for r in origin.requests if r.name == "weights") <= 1.05 * len(data)
 
 
 def test_an_origins_failure_is_not_blamed_on_the_owner(origin, start_cluster):
@@ -147,13 +152,13 @@ def test_an_origins_failure_is_not_blamed_on_the_owner(origin, start_cluster):
 
 @pytest.fixture
 def proxied(origin, make_cluster, servers):
-    """Starts three nodes of which n1 reaches n2 through a proxy."""
+    """Starts three nodes of which n1 owns next to nothing, and reaches n2 through a proxy."""
 
     def start(**settings):
         cluster = make_cluster(origin, ttl="1h", **settings)
         proxy = Proxy(cluster[1].port)
         servers.cleanup.callback(proxy.close)
-        cluster[0].settings["peer"] = cluster.peers() | {"n2": proxy.url}
+        cluster[0].settings |= {"weight": 1, "peer": cluster.peers() | {"n2": proxy.url}}
         return cluster.start(), proxy
 
     return start
@@ -168,14 +173,14 @@ def hold_bulk(proxy, servers):
 
 def test_a_slow_owner_is_hedged(origin, proxied, servers):
     cluster, proxy = proxied(replicas=2, hedge_percent=100, peer_timeout="10m")
-    data = origin.put("model", content(12 * BLOCK))
-    assert_download(cluster[2], "/m/model", data)
+    data = origin.put("weights", content(3 * BLOCK))
+    assert_download(cluster[2], "/m/weights", data)
     wait_until(lambda: sum(disk_usage(node.disk) for node in cluster) >= 2 * len(data))
     cluster.settle()
     origin.reset_counts()
     gate = hold_bulk(proxy, servers)
 
-    assert_download(cluster[0], "/m/model", data)
+    assert_download(cluster[0], "/m/weights", data)
 
     assert gate.arrivals > 0
     assert cluster[0].metric("peer_hedges_total") > 0
@@ -186,10 +191,10 @@ def test_an_owner_that_passes_health_checks_but_sends_no_data_is_passed_over(
     origin, proxied, servers
 ):
     cluster, proxy = proxied(hedge_percent=0, peer_timeout="1s")
-    data = origin.put("model", content(9 * BLOCK))
+    data = origin.put("weights", content(3 * BLOCK))
     gate = hold_bulk(proxy, servers)
 
-    assert_download(cluster[0], "/m/model", data)
+    assert_download(cluster[0], "/m/weights", data)
 
     assert gate.arrivals > 0
     assert cluster[0].metric("peer_hedges_total") == 0
@@ -208,7 +213,7 @@ def swap_halves(piece):
 @pytest.mark.parametrize("damage", [flip, swap_halves, lambda _: None], ids=["flip", "swap", "cut"])
 def test_bytes_damaged_between_peers_never_reach_a_client(origin, proxied, damage, read):
     cluster, proxy = proxied(table_fill_percent=0, hedge_percent=0)
-    table, asker = Table(origin, blocks=9), cluster[0]
+    table, asker = Table(origin, blocks=3), cluster[0]
     assert_download(cluster[2], table.path, table.data)
     table.assert_rows(asker, [0])
     proxy.on_bulk = damage
@@ -226,21 +231,21 @@ def test_bytes_damaged_between_peers_never_reach_a_client(origin, proxied, damag
 
 def test_damage_on_an_owners_disk_is_not_passed_on(origin, start_cluster):
     cluster = start_cluster(origin, ttl="1h")
-    data = origin.put("model", content(9 * BLOCK))
-    assert_download(cluster[1], "/m/model", data)
+    data = origin.put("weights", content(3 * BLOCK))
+    assert_download(cluster[1], "/m/weights", data)
     cluster[1].stop()
     for path in files_under(cluster[1].disk / "segments"):
         path.write_bytes(path.read_bytes().replace(b"\x01\x02", b"\x02\x01"))
     cluster.start()
 
-    assert_download(cluster[0], "/m/model", data)
+    assert_download(cluster[0], "/m/weights", data)
 
     assert cluster[1].metric("checksum_failures_total", source="disk") > 0
 
 
 def test_peer_reads_prove_the_secret_without_sending_it(origin, proxied, secret_file):
     cluster, proxy = proxied()
-    assert_download(cluster[0], "/m/model", origin.put("model", content(9 * BLOCK)))
+    assert_download(cluster[0], "/m/weights", origin.put("weights", content(3 * BLOCK)))
     pieces = [piece for piece in proxy.asked if re.match(rb"(GET|POST) /v1/peer/(?!health)", piece)]
 
     assert secret_file.read_bytes().strip() not in b"".join(proxy.asked)
@@ -256,10 +261,10 @@ def test_a_node_with_another_secret_gets_and_gives_nothing(origin, make_cluster,
     other = write_file(tmp_path / "other-secret", b"77" * 32)
     cluster[0].start(peer=cluster.peers())
     cluster[1].start(peer=cluster.peers(), cluster_secret_file=other)
-    data = origin.put("model", content(6 * BLOCK))
+    data = origin.put("weights", content(3 * BLOCK))
 
     for node in cluster:
-        assert_download(node, "/m/model", data)
+        assert_download(node, "/m/weights", data)
 
     assert cluster.metric("peer_bytes_total") == 0
     wait_until(lambda: cluster.metric("peer_refusals_total") > 0)
@@ -274,7 +279,7 @@ def test_peers_over_tls(origin, make_cluster, certificates, trusted):
         node.start(peer=cluster.peers())
     if trusted:
         cluster.await_health()
-    table = Table(origin)
+    table = Table(origin, blocks=2)
 
     table.assert_rows(cluster[0], table.sample(100, seed=1))
     assert_download(cluster[0], table.path, table.data)
@@ -289,10 +294,10 @@ def test_origins_that_differ_under_one_name_are_reported_and_never_mixed(
     cluster = make_cluster({"m": usual, "common": common})
     cluster[2].settings["origin"] = {"m": odd, "common": common}
     cluster.start()
-    tables = [Table(usual), Table(usual), Table(odd, seed="odd")]
+    tables = [Table(usual, blocks=7)] * 2 + [Table(odd, blocks=7, seed="odd")]
     odd.objects["table.npy"].etag = usual.objects["table.npy"].etag
     odd.objects["table.npy"].modified = usual.objects["table.npy"].modified
-    shared = common.put("a", content(6 * BLOCK))
+    shared = common.put("a", content(3 * BLOCK))
 
     for node, table in zip(cluster, tables, strict=True):
         table.assert_rows(node, table.sample(100, seed=1))

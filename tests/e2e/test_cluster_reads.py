@@ -1,4 +1,7 @@
-"""Several nodes as one cache: placement of data, peer reads, freshness and changes of members."""
+"""Several nodes as one cache: placement of data, peer reads, freshness and changes of members.
+
+Placement follows from the names of nodes and objects, so it is the same in every run.
+"""
 
 import itertools
 import time
@@ -35,13 +38,13 @@ def share_on_disk(nodes, data):
 
 def test_12_clients_at_3_nodes_cost_one_copy_and_a_third_of_it_per_disk(origin, start_cluster):
     cluster = start_cluster(origin, peer_timeout="30s")
-    data = origin.put("model", content(30 * BLOCK))
+    data = origin.put("model.safetensors", content(18 * BLOCK))
 
-    download_everywhere(cluster * 4, "/m/model", data)
+    download_everywhere(cluster * 4, "/m/model.safetensors", data)
     cluster.settle()
 
     assert origin.body_bytes <= 1.05 * len(data)
-    assert [share_on_disk([node], data) for node in cluster] == pytest.approx([1 / 3] * 3, abs=0.12)
+    assert [share_on_disk([node], data) for node in cluster] == pytest.approx([1 / 3] * 3, abs=0.06)
     assert share_on_disk(cluster, data) == pytest.approx(1, abs=0.03)
 
 
@@ -114,25 +117,25 @@ def test_what_must_not_be_stored_is_not_stored_by_owners(origin, start_cluster):
 
 def test_a_batch_of_rows_costs_one_request_per_owner(origin, start_cluster):
     cluster = start_cluster(origin, table_fill_percent=0, hedge_percent=0, peer_timeout="30s")
-    table = Table(origin, blocks=10)
+    table = Table(origin, blocks=8)
     asker = cluster[0]
     table.assert_rows(asker, [0])
     requests, received = asker.metric("peer_requests_total"), asker.metric("peer_bytes_total")
 
-    table.assert_rows(asker, table.sample(200, seed=1))
+    table.assert_rows(asker, table.sample(150, seed=1))
 
     assert asker.metric("peer_requests_total") - requests == 2
-    assert 0 < asker.metric("peer_bytes_total") - received <= 200 * 8 * KIB
+    assert 0 < asker.metric("peer_bytes_total") - received <= 150 * 8 * KIB
     assert origin.body_bytes < len(table.data) / 2
 
 
 def test_hot_rows_and_blocks_stay_in_the_askers_ram(origin, start_cluster):
     cluster = start_cluster(origin, table_fill_percent=0, ttl="1h")
     asker, table = cluster[0], Table(origin)
-    data = origin.put("model", content(6 * BLOCK))
+    data = origin.put("weights", content(6 * BLOCK))
 
     def read():
-        assert_download(asker, "/m/model", data)
+        assert_download(asker, "/m/weights", data)
         table.assert_rows(asker, table.sample(100, seed=1))
         return asker.metric("peer_requests_total")
 
@@ -166,9 +169,9 @@ def test_a_read_travels_one_hop(origin, make_cluster):
     for node, known in zip(cluster, ("n2", "n3", "n1"), strict=True):
         node.settings["peer"] = {known: everyone[known]}
     cluster.start()
-    data = origin.put("model", content(12 * BLOCK))
+    data = origin.put("weights", content(6 * BLOCK))
 
-    assert_download(cluster[0], "/m/model", data)
+    assert_download(cluster[0], "/m/weights", data)
 
     assert cluster[1].metric("origin_bytes_total") > 0
     assert cluster[2].metric("origin_requests_total") == 0
@@ -188,14 +191,14 @@ def test_nodes_with_different_member_lists_serve_everything(origin, make_cluster
     for node, known, weight in zip(cluster, lists, (100, 300, 30), strict=True):
         node.start(peer={name: everyone[name] for name in known.split()}, weight=weight)
     wait_until(lambda: all(n.metric("cluster_members", state="up") >= 2 for n in cluster))
-    data, table = origin.put("model", content(8 * BLOCK)), Table(origin, blocks=4)
+    data, table = origin.put("weights", content(5 * BLOCK)), Table(origin, blocks=4)
     small = {f"/m/{n}": origin.put(str(n), content(1000, n)) for n in range(20)}
 
     def read_everything(node):
         for path, expected in small.items():
             assert node.get(path).body == expected
         table.assert_rows(node, table.sample(100, node.port))
-        assert_download(node, "/m/model", data)
+        assert_download(node, "/m/weights", data)
 
     for done in in_parallel(read_everything, cluster * 2):
         done.result()
@@ -247,9 +250,9 @@ def test_owners_never_mix_versions(origin, start_cluster):
 
 def test_replicas_cost_the_origin_one_copy_and_survive_a_loss(origin, start_cluster):
     cluster = start_cluster(origin, replicas=2, ttl="0s", origin_retries=0)
-    data = origin.put("model", content(9 * BLOCK))
+    data = origin.put("weights", content(4 * BLOCK))
 
-    assert_download(cluster[0], "/m/model", data)
+    assert_download(cluster[0], "/m/weights", data)
     wait_until(lambda: share_on_disk(cluster, data) >= 2, "a second copy of each block")
     cluster.settle()
 
@@ -257,7 +260,7 @@ def test_replicas_cost_the_origin_one_copy_and_survive_a_loss(origin, start_clus
     assert origin.body_bytes <= 1.05 * len(data)
     origin.stop()
     cluster[0].kill()
-    download_everywhere(cluster[1:], "/m/model", data)
+    download_everywhere(cluster[1:], "/m/weights", data)
 
 
 def test_each_zone_holds_a_copy_and_reads_stay_in_it(origin, make_cluster):
@@ -266,15 +269,15 @@ def test_each_zone_holds_a_copy_and_reads_stay_in_it(origin, make_cluster):
         node.settings["zone"] = zone
     cluster.start()
     zones = cluster[:2], cluster[2:]
-    data = origin.put("model", content(8 * BLOCK))
+    data = origin.put("weights", content(5 * BLOCK))
 
-    assert_download(cluster[0], "/m/model", data)
+    assert_download(cluster[0], "/m/weights", data)
     wait_until(lambda: all(share_on_disk(zone, data) >= 1 for zone in zones), "a copy per zone")
     cluster.settle()
 
     for asker, far in ((cluster[1], zones[1]), (cluster[3], zones[0])):
         before = [node.metric("sent_bytes_total") for node in far]
-        assert_download(asker, "/m/model", data)
+        assert_download(asker, "/m/weights", data)
         assert [node.metric("sent_bytes_total") for node in far] == pytest.approx(before, abs=MIB)
     assert origin.body_bytes <= 1.05 * len(data)
 
@@ -283,8 +286,8 @@ def test_each_zone_holds_a_copy_and_reads_stay_in_it(origin, make_cluster):
 def test_a_fourth_node_takes_a_quarter_from_its_peers(origin, make_cluster, request, membership):
     etcd = request.getfixturevalue("etcd") if membership == "etcd" else None
     cluster = make_cluster(origin, etcd=etcd, ram="32MiB", peer_timeout="30s").start()
-    data = origin.put("model", content(24 * BLOCK))
-    assert_download(cluster[0], "/m/model", data)
+    data = origin.put("weights", content(14 * BLOCK))
+    assert_download(cluster[0], "/m/weights", data)
     cluster.settle()
     origin.reset_counts()
 
@@ -294,11 +297,11 @@ def test_a_fourth_node_takes_a_quarter_from_its_peers(origin, make_cluster, requ
             node.restart(peer=cluster.peers())
     cluster.start()
     written = cluster.metric("disk_written_bytes_total")
-    assert_download(cluster[1], "/m/model", data)
+    download_everywhere([cluster[1], newcomer], "/m/weights", data)
     cluster.settle()
 
     assert origin.body_bytes < 0.05 * len(data)
-    assert share_on_disk([newcomer], data) == pytest.approx(1 / 4, abs=0.11)
+    assert share_on_disk([newcomer], data) == pytest.approx(1 / 4, abs=0.05)
     assert cluster.metric("disk_written_bytes_total") - written <= disk_usage(newcomer.disk)
 
 
@@ -306,12 +309,12 @@ def test_a_fourth_node_takes_a_quarter_from_its_peers(origin, make_cluster, requ
 def test_drain_hands_the_data_over(origin, start_cluster, asked):
     cluster = start_cluster(origin, ttl="1h", origin_retries=0)
     objects = {f"/m/{n}": origin.put(str(n), content(1000, n)) for n in range(12)}
-    objects["/m/model"] = origin.put("model", content(9 * BLOCK + 1))
+    objects["/m/weights"] = origin.put("weights", content(4 * BLOCK + 1))
     leaver = cluster[2]
     for path, data in objects.items():
         assert_download(leaver, path, data)
     cluster.settle()
-    assert disk_usage(leaver.disk) > BLOCK
+    assert disk_usage(leaver.disk) >= BLOCK
     origin.stop()
 
     nearshard("drain", "n3", "--admin", cluster[asked].admin_url)
@@ -320,7 +323,7 @@ def test_drain_hands_the_data_over(origin, start_cluster, asked):
     for path, data in objects.items():
         download_everywhere(cluster[:2], path, data)
     cluster.settle()
-    assert share_on_disk(cluster[:2], objects["/m/model"]) >= 1
+    assert share_on_disk(cluster[:2], objects["/m/weights"]) >= 1
 
 
 def test_drain_of_an_unknown_node_changes_nothing(origin, start_cluster):

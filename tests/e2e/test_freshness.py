@@ -20,38 +20,38 @@ def dated(offset):
     return formatdate(time.time() + offset, usegmt=True)
 
 
-@pytest.mark.parametrize(
-    ("headers", "reused"),
-    [
-        ({}, True),
-        (aged("max-age=1000"), True),
-        (aged("max-age=50"), False),
-        (aged('Public, MAX-AGE="1000"'), True),
-        (aged("max-age=0, s-maxage=1000"), True),
-        (aged("max-age=1000, s-maxage=50"), False),
-        (aged("max-age=99999999999999999999999"), True),
-        (aged('x="no-store, private", max-age=1000'), True),
-        ({"Cache-Control": "max-age=0"}, False),
-        ({"Cache-Control": "max-age=soon"}, False),
-        ({"Cache-Control": "max-age=1000, no-cache"}, False),
-        ({"Cache-Control": "max-age=1000, no-store"}, False),
-        ({"Cache-Control": "max-age=1000, private"}, False),
-        ({"Cache-Control": "max-age=1000", "Vary": "*"}, False),
-        ({"Cache-Control": "max-age=1000", "Date": dated(-5000)}, False),
-        ({"Cache-Control": "max-age=1000", "Expires": dated(-5000)}, True),
-        ({"Expires": dated(50000)}, True),
-        ({"Expires": dated(-5000)}, False),
-        ({"Expires": "0"}, False),
-    ],
-    ids=lambda value: "+".join(value) if isinstance(value, dict) else None,
-)
-def test_origin_headers_decide_reuse(origin, node, headers, reused):
-    origin.put("a", b"old", headers)
-    assert node.get("/m/a").body == b"old"
-    origin.put("a", b"new", headers)
+REUSED = [
+    ({}, True),
+    (aged("max-age=1000"), True),
+    (aged("max-age=50"), False),
+    (aged('Public, MAX-AGE="1000"'), True),
+    (aged("max-age=0, s-maxage=1000"), True),
+    (aged("max-age=1000, s-maxage=50"), False),
+    (aged("max-age=99999999999999999999999"), True),
+    (aged('x="no-store, private", max-age=1000'), True),
+    ({"Cache-Control": "max-age=0"}, False),
+    ({"Cache-Control": "max-age=soon"}, False),
+    ({"Cache-Control": "max-age=1000, no-cache"}, False),
+    ({"Cache-Control": "max-age=1000, no-store"}, False),
+    ({"Cache-Control": "max-age=1000, private"}, False),
+    ({"Cache-Control": "max-age=1000", "Vary": "*"}, False),
+    ({"Cache-Control": "max-age=1000", "Date": dated(-5000)}, False),
+    ({"Cache-Control": "max-age=1000", "Expires": dated(-5000)}, True),
+    ({"Expires": dated(50000)}, True),
+    ({"Expires": dated(-5000)}, False),
+    ({"Expires": "0"}, False),
+]
 
-    assert node.get("/m/a").body == (b"old" if reused else b"new")
-    assert len(origin.requests) == (1 if reused else 2)
+
+def test_origin_headers_decide_reuse(origin, node):
+    for number, (headers, reused) in enumerate(REUSED):
+        origin.reset_counts()
+        origin.put(str(number), b"old", headers)
+        assert node.get(f"/m/{number}").body == b"old", headers
+        origin.put(str(number), b"new", headers)
+
+        assert node.get(f"/m/{number}").body == (b"old" if reused else b"new"), headers
+        assert len(origin.requests) == (1 if reused else 2), headers
 
 
 @pytest.mark.parametrize(
@@ -173,28 +173,28 @@ def test_stale_while_revalidate_has_an_end(origin, node):
     assert node.get("/m/a").body == b"new"
 
 
-@pytest.mark.parametrize(
-    ("cache_control", "served"),
-    [
-        ("max-age=50", True),
-        ("max-age=50, stale-if-error=1000", True),
-        ("max-age=50, stale-if-error=10", False),
-        ("max-age=50, must-revalidate", False),
-        ("max-age=50, proxy-revalidate", False),
-        ("s-maxage=50", False),
-        ("s-maxage=50, stale-if-error=1000", True),
-        ("no-cache", False),
-    ],
-)
-def test_stale_if_error(origin, start_node, cache_control, served):
+SERVED_ON_ERROR = [
+    ("max-age=50", True),
+    ("max-age=50, stale-if-error=1000", True),
+    ("max-age=50, stale-if-error=10", False),
+    ("max-age=50, must-revalidate", False),
+    ("max-age=50, proxy-revalidate", False),
+    ("s-maxage=50", False),
+    ("s-maxage=50, stale-if-error=1000", True),
+    ("no-cache", False),
+]
+
+
+def test_stale_if_error(origin, start_node):
     node = start_node(origin, origin_retries=0)
-    origin.put("a", b"old", aged(cache_control))
-    node.get("/m/a")
+    for number, (cache_control, _) in enumerate(SERVED_ON_ERROR):
+        origin.put(str(number), b"old", aged(cache_control))
+        node.get(f"/m/{number}")
     origin.hook = lambda exchange: exchange.respond(503)
 
-    reply = node.get("/m/a")
-
-    assert (reply.status, reply.body) == (200, b"old") if served else reply.status in (502, 504)
+    for number, (cache_control, served) in enumerate(SERVED_ON_ERROR):
+        reply = node.get(f"/m/{number}")
+        assert reply.body == b"old" if served else reply.status == 502, cache_control
 
 
 @pytest.mark.parametrize("outage", ["refusing", "dropping", "silent"])

@@ -61,12 +61,16 @@ def test_retries_back_off_and_end(origin, start_node):
     assert times[4] - times[3] >= 0.1
 
 
-@pytest.mark.parametrize("status", [400, 401, 403, 404])
-def test_a_refusal_is_not_retried(origin, node, status):
-    origin.hook = lambda exchange: exchange.respond(status)
+def test_a_refusal_is_not_retried(origin, node):
+    origin.hook = lambda exchange: exchange.respond(int(exchange.name))
 
-    assert node.get("/m/a").status >= 400
-    assert len(origin.requests) == 1
+    assert [node.get(f"/m/{status}").status for status in (400, 401, 403, 404)] == [
+        502,
+        403,
+        403,
+        404,
+    ]
+    assert len(origin.requests) == 4
 
 
 @pytest.mark.parametrize("form", ["seconds", "date"])

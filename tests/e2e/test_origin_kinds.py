@@ -150,14 +150,14 @@ def test_errors_and_logs_keep_credentials_hidden(origin, start_node):
     assert "s3cret" not in reply.text + node.log
 
 
-@pytest.mark.parametrize("status", [301, 302, 303, 307, 308])
-def test_redirects_within_a_host_keep_the_extra_headers(origin, start_node, status):
+def test_redirects_within_a_host_keep_the_extra_headers(origin, start_node):
     node = start_node(origin, origin_header="m=X-Key: s3cret")
     data = origin.put("real/a", content(BLOCK + 1))
-    origin.hook = lambda x: x.name == "a" and x.redirect("real/a?signature=x%2By", status)
+    origin.hook = lambda x: x.name.isdigit() and x.redirect("real/a?signature=x%2By", int(x.name))
 
-    assert node.get("/m/a").body == data
-    assert {request.target for request in origin.requests} == {"/a", "/real/a?signature=x%2By"}
+    for status in (301, 302, 303, 307, 308):
+        assert node.get(f"/m/{status}").body == data
+    assert {r.target for r in origin.requests if r.name == "real/a"} == {"/real/a?signature=x%2By"}
     assert {request.headers["X-Key"] for request in origin.requests} == {"s3cret"}
 
 

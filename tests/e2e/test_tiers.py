@@ -57,7 +57,7 @@ def test_cache_status_names_the_tier(origin, node):
     assert origin.body_bytes <= 1.05 * len(data)
 
 
-@pytest.mark.parametrize(("count", "size"), [(10, 5 * MIB + 1), (500, 60 * KIB)])
+@pytest.mark.parametrize(("count", "size"), [(10, 5 * MIB + 1), (300, 100 * KIB)])
 def test_both_tiers_keep_their_budgets(origin, start_node, count, size):
     ram, disk = 16 * MIB, 24 * MIB
     node = start_node(origin, ram=ram, disk_size=disk)
@@ -164,16 +164,15 @@ def test_more_downloads_than_ram_has_blocks_all_finish(start_origin, start_node,
 
 
 @pytest.mark.parametrize("tier", ["ram", "disk"])
-@pytest.mark.parametrize(("count", "size"), [(40, 20 * KIB), (2, BLOCK)], ids=["small", "blocks"])
-def test_one_pass_over_a_model_does_not_flush_hot_objects(origin, start_node, tier, count, size):
+def test_one_pass_over_a_model_does_not_flush_hot_objects(origin, start_node, tier):
     sizes = {"disk": "none"} if tier == "ram" else {"ram": "16MiB", "disk_size": "64MiB"}
     node = start_node(origin, ttl="1h", **sizes)
-    hot = put_many(origin, "hot", count, size)
+    hot = put_many(origin, "small", 30, 20 * KIB) | put_many(origin, "block", 2, BLOCK)
     for _ in range(4):
         read_all(node, hot)
         node.settle()
 
-    read_all(node, put_many(origin, "scan", 1, 160 * MIB))
+    read_all(node, put_many(origin, "scan", 1, 128 * MIB))
     node.settle()
     origin.reset_counts()
     read_all(node, hot)
@@ -300,25 +299,26 @@ DAMAGE = {
 }
 
 
-@pytest.mark.parametrize("damage", DAMAGE)
 @pytest.mark.parametrize("folder", ["segments", "objects"])
-def test_damage_on_disk_is_a_miss_and_heals(origin, node, folder, damage):
-    objects = put_many(origin, "large", 2, BLOCK + MIB) | put_many(origin, "small", 2, 5000)
+def test_damage_on_disk_is_a_miss_and_heals(origin, node, folder):
+    objects = put_many(origin, "large", 1, BLOCK + MIB) | put_many(origin, "small", 2, 5000)
     read_all(node, objects)
     node.settle()
-    node.stop()
-    origin.reset_counts()
-    DAMAGE[damage](files_under(node.disk / folder))
 
-    read_all(node.start(), objects)
-    assert origin.requests
-    if (folder, damage) == ("segments", "flipped"):
-        assert node.metric("checksum_failures_total", source="disk") > 0
+    for name, damage in DAMAGE.items():
+        node.stop()
+        origin.reset_counts()
+        damage(files_under(node.disk / folder))
 
-    node.settle()
-    origin.reset_counts()
-    read_all(node.restart(), objects)
-    assert origin.requests == []
+        read_all(node.start(), objects)
+        assert origin.requests, name
+        if name == "flipped":
+            assert node.metric("checksum_failures_total", source="disk") > 0
+
+        node.settle()
+        origin.reset_counts()
+        read_all(node.restart(), objects)
+        assert origin.requests == [], name
 
 
 @pytest.mark.parametrize("damage", ["flipped", "halved", "deleted"])

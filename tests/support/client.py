@@ -83,7 +83,7 @@ def fetch(url, method="GET", headers=None, body=None, span=None, ca_file=None):
 def in_parallel(function, items):
     """Starts a thread per item and returns the futures at once."""
     items = list(items)
-    pool = ThreadPoolExecutor(len(items))
+    pool = ThreadPoolExecutor(len(items) or 1)
     futures = [pool.submit(function, item) for item in items]
     pool.shutdown(wait=False)
     return futures

@@ -16,7 +16,7 @@ def wait_until(condition, what=None, timeout=PATIENCE):
             place = f"the condition at {code.co_filename}:{code.co_firstlineno}"
             raise AssertionError(f"waited {timeout} s in vain for {what or place}")
         time.sleep(pause)
-        pause = min(pause * 1.5, 0.1)
+        pause = min(pause * 1.15, 0.1)
     return value
 
 

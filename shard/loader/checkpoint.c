@@ -152,7 +152,7 @@ struct source_file *checkpoint_find_head(struct loader_source *source, const str
     if (source->ops->list)
         return find_by_listing(source, cancel, err);
     if (refused)
-        error_set(err, ERROR_FORBIDDEN, "%s: the server refuses access; is a header missing?",
+        error_set(err, ERROR_FORBIDDEN, "%s: the server refuses access; " CREDENTIALS_ADVICE,
                   source->folder);
     else
         error_set(err, ERROR_NOT_FOUND,
@@ -178,7 +178,7 @@ static void look_in_folder(struct checkpoint *model, const char *location,
 }
 
 bool checkpoint_locate(struct checkpoint *model, const char *location,
-                       const struct loader_options *options, const struct cancel *cancel,
+                       struct loader_options *options, const struct cancel *cancel,
                        struct error *err)
 {
     if (!cancel_check(cancel, err) ||

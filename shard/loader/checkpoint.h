@@ -24,7 +24,7 @@ struct checkpoint {
 /* Opening takes two steps. This one makes the source, and opens head.file if the location is a
  * file, of whatever type. Borrows the options. Close the model whether or not it succeeds. */
 bool checkpoint_locate(struct checkpoint *model, const char *location,
-                       const struct loader_options *options, const struct cancel *cancel,
+                       struct loader_options *options, const struct cancel *cancel,
                        struct error *err);
 /* This one finds the model if the location is a folder, and reads all its headers. */
 bool checkpoint_read(struct checkpoint *model, const struct cancel *cancel, struct error *err);

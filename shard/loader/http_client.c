@@ -8,6 +8,7 @@
 
 #include "base/clock.h"
 #include "base/list.h"
+#include "base/secret.h"
 #include "shard/loader/byteranges.h"
 
 #define REDIRECTS_MAX 10
@@ -227,19 +228,18 @@ static bool fail_with_status(struct exchange *exchange)
                            : status == 412 || status == 416 ? ERROR_CHANGED
                                                             : ERROR_UPSTREAM;
     struct text reason = find_reason(exchange->complaint);
-    if (!reason.length)
-        reason = text_of(kind == ERROR_NOT_FOUND   ? "there is no such file"
-                         : kind == ERROR_FORBIDDEN ? "access is refused; is a header missing?"
-                                                   : "");
-    return error_set(exchange->err, kind, "the server answered %ld%s%.*s", status,
-                     reason.length ? ": " : "", TEXT_ARGS(reason));
+    if (!reason.length && kind == ERROR_NOT_FOUND)
+        reason = TEXT("there is no such file");
+    return error_set(exchange->err, kind, "the server answered %ld%s%.*s%s", status,
+                     reason.length ? ": " : "", TEXT_ARGS(reason),
+                     kind == ERROR_FORBIDDEN ? "; " CREDENTIALS_ADVICE : "");
 }
 
 static bool fail_with_code(struct exchange *exchange, CURLcode code)
 {
     bool untrusted = code == CURLE_PEER_FAILED_VERIFICATION;
     exchange->get->reply.hopeless = untrusted || code == CURLE_SSL_CACERT_BADFILE ||
-                                    code == CURLE_URL_MALFORMAT ||
+                                    code == CURLE_SSL_CERTPROBLEM || code == CURLE_URL_MALFORMAT ||
                                     code == CURLE_UNSUPPORTED_PROTOCOL;
     return error_set(exchange->err,
                      code == CURLE_OPERATION_TIMEDOUT ? ERROR_TIMEOUT : ERROR_UPSTREAM, "%s%s",
@@ -303,6 +303,24 @@ static bool add_line(struct curl_slist **lines, const char *line)
     return longer != NULL;
 }
 
+static bool add_users_headers(const struct loader_options *options, struct curl_slist **lines)
+{
+    bool send_token = options->token.length > 0;
+    for (size_t i = 0; i < options->header_count; i++) {
+        if (!add_line(lines, options->headers[i]))
+            return false;
+        send_token &=
+            strncasecmp(options->headers[i], "Authorization:", strlen("Authorization:")) != 0;
+    }
+    if (!send_token)
+        return true;
+    struct buffer line = {0};
+    buffer_printf(&line, "Authorization: Bearer %s", options->token.data);
+    bool ok = !line.failed && add_line(lines, line.data);
+    secret_free(&line);
+    return ok;
+}
+
 static bool list_headers(const struct loader_options *options, const struct http_get *get,
                          struct curl_slist **lines)
 {
@@ -311,9 +329,13 @@ static bool list_headers(const struct loader_options *options, const struct http
     bool ok = add_line(lines, "Accept-Encoding: identity") &&
               (!get->end || add_line(lines, get->ranges ? get->ranges : range)) &&
               (!get->condition || add_line(lines, get->condition));
-    for (size_t i = 0; i < options->header_count && get->trusted; i++)
-        ok = ok && add_line(lines, options->headers[i]);
-    return ok;
+    return ok && (!get->trusted || add_users_headers(options, lines));
+}
+
+static bool show_certificate(CURL *easy, const struct loader_options *options, bool trusted)
+{
+    return !curl_easy_setopt(easy, CURLOPT_SSLCERT, trusted ? options->client_cert : NULL) &&
+           !curl_easy_setopt(easy, CURLOPT_SSLKEY, trusted ? options->client_key : NULL);
 }
 
 static bool exchange_once(const struct http_client *client, const struct channel *channel,
@@ -324,6 +346,7 @@ static bool exchange_once(const struct http_client *client, const struct channel
     get->reply = (struct http_reply){0};
     struct curl_slist *lines = NULL;
     bool ok = list_headers(client->options, get, &lines) &&
+              show_certificate(easy, client->options, get->trusted) &&
               !curl_easy_setopt(easy, CURLOPT_URL, get->redirected ? get->redirected : get->url);
     curl_easy_setopt(easy, CURLOPT_HTTPHEADER, lines);
     curl_easy_setopt(easy, CURLOPT_WRITEDATA, &exchange);

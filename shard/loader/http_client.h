@@ -32,7 +32,8 @@ struct http_reply {
 
 struct http_get {
     const char *url;
-    bool trusted;          /* The user's headers go along, until a redirect leaves the server. */
+    bool trusted; /* The user's headers and credentials go along, until a redirect leaves the
+                     server. */
     const char *condition; /* One more header line, or NULL. */
     /* `start` moves on as bytes arrive. A server may send less. An `end` of 0 asks for no range. */
     uint64_t start, end;

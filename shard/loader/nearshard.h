@@ -51,7 +51,11 @@ nearshard_model *nearshard_model_new(void);
  *   retries      further tries of a range that makes no progress (6)
  *   timeout_ms   how long a server may send nothing (30000)
  *   header       "Name: value", not sent on after a redirect to another server; may be repeated
- *   ca_file      PEM certificates to trust instead of the system's
+ *   token        a bearer token, sent likewise
+ *   token_file   holds the token ($NEARSHARD_TOKEN_FILE, or else the token in $NEARSHARD_TOKEN)
+ *   client_cert  PEM certificate chain to show ($NEARSHARD_CLIENT_CERT)
+ *   client_key   its PEM key, unless that file has it ($NEARSHARD_CLIENT_KEY)
+ *   ca_file      PEM certificates to trust instead of the system's ($NEARSHARD_CA_FILE)
  *   direct_io    "auto" (for what is not in the page cache), "always" or "never"
  *   unversioned  "1" accepts a server that sends neither ETag nor Last-Modified */
 nearshard_status nearshard_model_set(nearshard_model *model, const char *option, const char *value);

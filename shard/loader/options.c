@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/secret.h"
 
 #define HEADER_LENGTH_MAX (16 * KIB)
 
@@ -20,6 +21,22 @@ static const struct number_option {
     {"unversioned", offsetof(struct loader_options, unversioned), 0, 0, 1},
 };
 
+static const struct path_option {
+    const char *name;
+    size_t offset;
+    const char *variable; /* NULL where base/secret.h knows it. */
+} paths[] = {
+    {"ca_file", offsetof(struct loader_options, ca_file), "NEARSHARD_CA_FILE"},
+    {"client_cert", offsetof(struct loader_options, client_cert), "NEARSHARD_CLIENT_CERT"},
+    {"client_key", offsetof(struct loader_options, client_key), "NEARSHARD_CLIENT_KEY"},
+    {"token_file", offsetof(struct loader_options, token_file), NULL},
+};
+
+static char **path_of(struct loader_options *options, const struct path_option *option)
+{
+    return (char **)((char *)options + option->offset);
+}
+
 static uint64_t *field_of(struct loader_options *options, const struct number_option *option)
 {
     return (uint64_t *)((char *)options + option->offset);
@@ -34,7 +51,9 @@ void loader_options_init(struct loader_options *options)
 
 void loader_options_free(struct loader_options *options)
 {
-    free(options->ca_file);
+    for (size_t i = 0; i < COUNT_OF(paths); i++)
+        free(*path_of(options, &paths[i]));
+    secret_free(&options->token);
     for (size_t i = 0; i < options->header_count; i++)
         free(options->headers[i]);
 }
@@ -70,15 +89,29 @@ static bool add_header(struct loader_options *options, const char *line, struct 
     return true;
 }
 
-static bool set_ca_file(struct loader_options *options, const char *path, struct error *err)
+static bool set_path(struct loader_options *options, const struct path_option *option,
+                     const char *path, struct error *err)
 {
     if (access(path, R_OK) != 0)
-        return error_set(err, ERROR_INVALID, "cannot read the CA file '%s'", path);
+        return error_set(err, ERROR_INVALID, "%s: cannot read '%s'", option->name, path);
     char *copy = strdup(path);
     if (!copy)
         return error_no_memory(err);
-    free(options->ca_file);
-    options->ca_file = copy;
+    free(*path_of(options, option));
+    *path_of(options, option) = copy;
+    return true;
+}
+
+static bool set_token(struct loader_options *options, const char *value, struct error *err)
+{
+    if (!token_check(text_of(value), err))
+        return false;
+    struct buffer token = {0};
+    buffer_append_text(&token, text_of(value));
+    if (token.failed)
+        return error_no_memory(err);
+    secret_free(&options->token);
+    options->token = token;
     return true;
 }
 
@@ -102,14 +135,33 @@ bool loader_options_set(struct loader_options *options, const char *name, const 
     for (size_t i = 0; i < COUNT_OF(numbers); i++)
         if (strcmp(name, numbers[i].name) == 0)
             return set_number(options, &numbers[i], value, err);
+    for (size_t i = 0; i < COUNT_OF(paths); i++)
+        if (strcmp(name, paths[i].name) == 0)
+            return set_path(options, &paths[i], value, err);
     if (strcmp(name, "header") == 0)
         return add_header(options, value, err);
-    if (strcmp(name, "ca_file") == 0)
-        return set_ca_file(options, value, err);
+    if (strcmp(name, "token") == 0)
+        return set_token(options, value, err);
     if (strcmp(name, "direct_io") == 0)
         return set_direct_io(options, value, err);
     return error_set(err, ERROR_INVALID,
                      "there is no option '%s'; the options are threads, connections, retries, "
-                     "timeout_ms, header, ca_file, direct_io and unversioned",
+                     "timeout_ms, header, token, token_file, client_cert, client_key, ca_file, "
+                     "direct_io and unversioned",
                      name);
+}
+
+bool loader_options_find_credentials(struct loader_options *options, struct error *err)
+{
+    for (size_t i = 0; i < COUNT_OF(paths); i++) {
+        const char *path = paths[i].variable ? secure_getenv(paths[i].variable) : NULL;
+        if (path && *path && !*path_of(options, &paths[i]) &&
+            !set_path(options, &paths[i], path, err))
+            return error_wrap(err, "%s", paths[i].variable);
+    }
+    if (options->token.length ||
+        token_find(options->token_file, "NEARSHARD_TOKEN", &options->token, err))
+        return true;
+    secret_free(&options->token);
+    return false;
 }

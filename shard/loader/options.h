@@ -2,11 +2,14 @@
 #ifndef SHARD_LOADER_OPTIONS_H
 #define SHARD_LOADER_OPTIONS_H
 
+#include "base/buffer.h"
 #include "base/error.h"
 
 #define LOADER_WORKERS_MAX 256
 #define LOADER_HEADERS_MAX 32
 #define LOADER_RETRIES_MAX 1000
+#define CREDENTIALS_ADVICE \
+    "give a token (--token-file, or NEARSHARD_TOKEN) or a client certificate that it accepts"
 
 enum direct_io {
     DIRECT_IO_AUTO,
@@ -17,7 +20,8 @@ enum direct_io {
 struct loader_options {
     uint64_t threads, connections, retries, timeout_ms, unversioned;
     enum direct_io direct_io;
-    char *ca_file;
+    char *ca_file, *client_cert, *client_key, *token_file;
+    struct buffer token;
     char *headers[LOADER_HEADERS_MAX];
     size_t header_count;
 };
@@ -27,5 +31,7 @@ void loader_options_free(struct loader_options *options);
 /* Copies the value. A failure changes nothing. */
 bool loader_options_set(struct loader_options *options, const char *name, const char *value,
                         struct error *err);
+/* Takes from the environment the credentials that were not set, and reads the token's file. */
+bool loader_options_find_credentials(struct loader_options *options, struct error *err);
 
 #endif

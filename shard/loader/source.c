@@ -5,8 +5,8 @@
 
 #include "base/task.h"
 
-static struct loader_source *
-create_from_file_url(struct text path, const struct loader_options *options, struct error *err)
+static struct loader_source *create_from_file_url(struct text path, struct loader_options *options,
+                                                  struct error *err)
 {
     text_skip(&path, TEXT("localhost"));
     char *decoded = calloc(1, path.length + 1);
@@ -24,7 +24,7 @@ create_from_file_url(struct text path, const struct loader_options *options, str
 }
 
 struct loader_source *source_create(const char *location, bool as_folder,
-                                    const struct loader_options *options, struct error *err)
+                                    struct loader_options *options, struct error *err)
 {
     if (!location[0]) {
         error_set(err, ERROR_INVALID, "the location is empty; give a path or a URL");

@@ -45,16 +45,17 @@ struct loader_source_ops {
 
 struct loader_source {
     const struct loader_source_ops *ops;
-    const struct loader_options *options;
+    struct loader_options *options;
     char *folder;   /* For messages, so without secrets. Empty, or ends in '/'. */
     char *leaf;     /* The file that the location named; NULL if it named the folder. */
     size_t workers; /* How many reads to have in flight. */
 };
 
-/* Borrows the options. With `as_folder`, a location that could be either is a folder. Asks no
- * server. The caller owns the result; on failure returns NULL and fills err. */
+/* Borrows the options, and may add credentials to them. With `as_folder`, a location that could be
+ * either is a folder. Asks no server. The caller owns the result; on failure returns NULL and fills
+ * err. */
 struct loader_source *source_create(const char *location, bool as_folder,
-                                    const struct loader_options *options, struct error *err);
+                                    struct loader_options *options, struct error *err);
 /* Close its files first. Accepts NULL. */
 void source_destroy(struct loader_source *source);
 /* Whether a failure to open means that there is no such file. */
@@ -84,10 +85,10 @@ void name_list_sort(struct name_list *list);
 void name_list_free(struct name_list *list);
 
 /* For the kinds of source. */
-struct loader_source *local_source_create(const char *path, const struct loader_options *options,
+struct loader_source *local_source_create(const char *path, struct loader_options *options,
                                           struct error *err);
 struct loader_source *http_source_create(const char *url, bool as_folder,
-                                         const struct loader_options *options, struct error *err);
+                                         struct loader_options *options, struct error *err);
 /* The first count that is not 0, or else `per_core` for each usable core, within the bounds. */
 size_t source_pick_workers(uint64_t asked, uint64_t stand_in, size_t per_core, size_t least,
                            size_t most);

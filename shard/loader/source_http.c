@@ -537,7 +537,7 @@ static bool name_source(struct http_source *source, struct error *err)
 }
 
 struct loader_source *http_source_create(const char *url, bool as_folder,
-                                         const struct loader_options *options, struct error *err)
+                                         struct loader_options *options, struct error *err)
 {
     struct http_source *source = calloc(1, sizeof *source);
     if (!source) {
@@ -550,6 +550,7 @@ struct loader_source *http_source_create(const char *url, bool as_folder,
     /* A far server limits each connection, so even a small machine needs many. */
     source->base.workers = source_pick_workers(options->connections, options->threads, 2, 32, 64);
     if (!url_split(url, as_folder, &source->url, err) || !name_source(source, err) ||
+        !loader_options_find_credentials(options, err) ||
         !(source->client = http_client_create(options, err))) {
         source_destroy(&source->base);
         return NULL;

@@ -297,7 +297,7 @@ static bool locate(struct local_source *source, const char *path, struct error *
     return source->folder_fd >= 0 || open_failed(err, errno);
 }
 
-struct loader_source *local_source_create(const char *path, const struct loader_options *options,
+struct loader_source *local_source_create(const char *path, struct loader_options *options,
                                           struct error *err)
 {
     struct local_source *source = calloc(1, sizeof *source);

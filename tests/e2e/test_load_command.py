@@ -283,6 +283,27 @@ def test_headers_do_not_follow_a_redirect_to_another_server(start_origin, origin
     assert not any(exchange.headers["X-Token"] for exchange in origin.requests)
 
 
+@pytest.mark.parametrize("given_by", ["flag", "NEARSHARD_TOKEN_FILE", "NEARSHARD_TOKEN", "header"])
+def test_a_token_goes_only_to_the_named_server(start_origin, origin, blob, out, tmp_path, given_by):
+    token = "t" * 20
+    front = start_origin(redirect_to=origin.url)
+    front.hook = lambda x: (
+        x.headers.get_all("Authorization") != [f"Bearer {token}"] and x.respond(401)
+    )
+    wrong = {"NEARSHARD_TOKEN": "w" * 20}
+    message = load(f"{front}/a.bin", out, env=wrong, status=1).stderr
+    assert "--token-file" in message
+    assert "www" not in message
+
+    file = write_file(tmp_path / "token", f"\ufeff{token}\r\n".encode())
+    flags = {"flag": ["--token-file", file], "header": ["-H", f"authorization: Bearer {token}"]}
+    variables = {"NEARSHARD_TOKEN_FILE": str(file), "NEARSHARD_TOKEN": token}
+    env = wrong | {name: value for name, value in variables.items() if name == given_by}
+    load(f"{front}/a.bin", out, *flags.get(given_by, []), env=env)
+    assert files_in(out) == {"a.bin": blob}
+    assert not any(exchange.headers["Authorization"] for exchange in origin.requests)
+
+
 def test_an_expired_redirect_is_asked_for_again(start_origin, origin, blob, out):
     front = start_origin()
     front.hook = lambda exchange: exchange.redirect(f"{origin}/a.bin?n={len(front.requests)}")

@@ -9,14 +9,14 @@
 #include "config/units.h"
 #include "shard/loader/download.h"
 #include "shard/loader/engine.h"
-#include "tools/command/command.h"
+#include "tools/command/credentials.h"
 #include "tools/command/progress.h"
 
 #define DOWNLOAD_MEMORY (256 * MIB)
 #define PROGRESS_MS 100
 
 struct load {
-    const char *output, *ca_file, *direct_io;
+    const char *output, *direct_io;
     bool measure, json, unversioned;
     uint64_t memory_limit;
     struct option_values headers;
@@ -240,8 +240,16 @@ static bool apply_options(struct load *load, struct error *err)
     for (size_t i = 0; i < load->headers.count; i++)
         if (!loader_options_set(options, "header", load->headers.items[i], err))
             return false;
-    return (!load->ca_file || loader_options_set(options, "ca_file", load->ca_file, err)) &&
-           (!load->direct_io || loader_options_set(options, "direct_io", load->direct_io, err));
+    const struct credentials *given = &command_credentials;
+    const char *const strings[][2] = {
+        {"token_file", given->token_file}, {"client_cert", given->client_cert},
+        {"client_key", given->client_key}, {"ca_file", given->ca_file},
+        {"direct_io", load->direct_io},
+    };
+    for (size_t i = 0; i < COUNT_OF(strings); i++)
+        if (strings[i][1] && !loader_options_set(options, strings[i][0], strings[i][1], err))
+            return false;
+    return true;
 }
 
 static int run_load(struct load *load, const char *location)
@@ -283,8 +291,8 @@ static int run(int argc, char **argv)
          .least = MIB},
         {"--header", OPTION_STRINGS, &load.headers, "'NAME: VALUE'",
          "Send this with each request; may be repeated", .letter = 'H'},
-        {"--ca-file", OPTION_STRING, &load.ca_file, "FILE",
-         .help = "Trust these PEM certificates instead of the system's"},
+        TOKEN_OPTION,
+        TLS_OPTIONS,
         {"--retries", OPTION_COUNT, &options->retries, "N",
          "Further tries of a range that makes no progress; 6 by default",
          .most = LOADER_RETRIES_MAX},

@@ -22,6 +22,10 @@ class SourceOptions(TypedDict, total=False):
     retries: int | None
     timeout: float | None  # Seconds.
     headers: Mapping[str, str] | None
+    token: str | None
+    token_file: Location | None
+    client_cert: Location | None
+    client_key: Location | None
     ca_file: Location | None
     direct_io: Literal["auto", "always", "never"] | None
     unversioned: bool | None
@@ -53,7 +57,7 @@ def _c_options(options: Mapping[str, Any]) -> Iterator[tuple[str, Location]]:
             yield from (("header", f"{field}: {text}") for field, text in value.items())
         elif name == "timeout":
             yield "timeout_ms", str(round(value * 1000))
-        elif name == "ca_file":
+        elif isinstance(value, os.PathLike):
             yield name, value
         else:
             yield name, str(int(value) if isinstance(value, bool) else value)

@@ -62,10 +62,9 @@ static bool explain(const struct origin *origin, struct text path, int number, s
     return false;
 }
 
-/* Returns a descriptor of the regular file at `path`, which ends in NUL; or -1. The root is
- * resolved each time, since deployments switch it by a symlink. */
-static int open_object(const struct origin *origin, struct text path, struct stat *status,
-                       struct error *err)
+/* The root is resolved each time, since deployments switch it by a symlink. */
+int directory_open_path(const struct origin *origin, struct text path, struct stat *status,
+                        struct error *err)
 {
     char root[PATH_MAX];
     char named[PATH_MAX + OBJECT_PATH_MAX + 2];
@@ -82,16 +81,28 @@ static int open_object(const struct origin *origin, struct text path, struct sta
     }
     /* What lies outside gets the same answer as what does not exist, which gives nothing away. */
     size_t root_length = strcmp(root, "/") == 0 ? 0 : strlen(root);
+    if (strcmp(resolved, root) == 0)
+        snprintf(resolved + root_length, sizeof resolved - root_length, "/.");
     errno = ENOENT;
     int fd = strncmp(resolved, root, root_length) == 0 && resolved[root_length] == '/'
                  ? open_beneath(root, resolved + root_length + 1)
                  : -1;
-    int number = fd < 0 || fstat(fd, status) != 0 ? errno : S_ISREG(status->st_mode) ? 0 : ENOENT;
-    if (fd >= 0 && number == 0)
+    if (fd >= 0 && fstat(fd, status) == 0)
         return fd;
+    explain(origin, path, errno, err);
     if (fd >= 0)
         close(fd);
-    explain(origin, path, number, err);
+    return -1;
+}
+
+static int open_object(const struct origin *origin, struct text path, struct stat *status,
+                       struct error *err)
+{
+    int fd = directory_open_path(origin, path, status, err);
+    if (fd < 0 || S_ISREG(status->st_mode))
+        return fd;
+    close(fd);
+    explain(origin, path, ENOENT, err);
     return -1;
 }
 
@@ -256,6 +267,12 @@ static void fetch(struct source *source, struct list *fills)
         submit(source, NULL, CONTAINER_OF(link, struct fill, link));
 }
 
+static bool list(struct source *source, struct listing *listing, struct error *err)
+{
+    metric_add(METRIC_ORIGIN_REQUESTS, 1);
+    return directory_list(CONTAINER_OF(source, struct directory, source)->origin, listing, err);
+}
+
 static void close_directory(struct source *source)
 {
     struct directory *directory = CONTAINER_OF(source, struct directory, source);
@@ -272,7 +289,7 @@ struct source *directory_source_open(struct origin *origin, struct error *err)
         return NULL;
     }
     directory->source =
-        (struct source){.look_up = look_up, .fetch = fetch, .close = close_directory};
+        (struct source){.look_up = look_up, .fetch = fetch, .list = list, .close = close_directory};
     directory->origin = origin;
     directory->pool =
         pool_create("origin-read", min_u64(origin->settings->connections, THREADS_MAX), err);

@@ -2,9 +2,19 @@
 #ifndef CACHE_ORIGIN_DIRECTORY_H
 #define CACHE_ORIGIN_DIRECTORY_H
 
+#include <sys/stat.h>
+
 #include "cache/origin/origin.h"
 
 /* The source closes itself. On failure returns NULL and fills err. */
 struct source *directory_source_open(struct origin *origin, struct error *err);
+
+/* The rest is for the directory's own files, and blocks. */
+
+/* Returns a descriptor of whatever is at `path`, which ends in NUL and may be empty; or -1, with
+ * ERROR_NOT_FOUND for what lies outside. */
+int directory_open_path(const struct origin *origin, struct text path, struct stat *status,
+                        struct error *err);
+bool directory_list(const struct origin *origin, struct listing *listing, struct error *err);
 
 #endif

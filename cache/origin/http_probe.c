@@ -41,7 +41,7 @@ static void prepare(struct errand *errand, struct transfer *transfer)
     if (is_conditional(probe))
         transfer_add_header(transfer, "If-None-Match: %s",
                             probe->lookup->known->version->validator.data + 1);
-    if (probe->lookup->age_limit == 0)
+    if (probe->lookup->age_limit <= 0)
         transfer_add_header(transfer, "Cache-Control: no-cache");
     errand_accept_encodings(transfer);
 }

@@ -24,6 +24,19 @@ void origin_close(struct origin *origin)
     origin->source = NULL;
 }
 
+bool origin_list(const struct origin *origin, struct listing *listing, struct error *err)
+{
+    struct text folder = listing->folder;
+    if (folder.length > 0 && !origin_check_path((struct text){folder.data, folder.length - 1}, err))
+        return false;
+    if (!origin->source->list)
+        return error_set(err, ERROR_INVALID,
+                         "origin %s is plain HTTP, which cannot list a prefix; name the files or "
+                         "an index file, or give a list of them with --manifest",
+                         origin->name.data);
+    return origin->source->list(origin->source, listing, err);
+}
+
 /* Some servers take a backslash for a slash. */
 static bool has_dot_part(struct text part)
 {

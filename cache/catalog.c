@@ -25,19 +25,20 @@ static uint32_t entry_cost(size_t path_length)
                       2 * sizeof(void *));
 }
 
-static bool is_being_looked_up(struct s3fifo_node *node)
+static bool must_stay(struct s3fifo_node *node)
 {
     const struct catalog_entry *entry = CONTAINER_OF(node, struct catalog_entry, node);
     for (size_t lane = 0; lane < LANE_COUNT; lane++)
         if (entry->inquiries[lane])
             return true;
-    return false;
+    return catalog_is_held(entry);
 }
 
-static bool evict_from(struct catalog *catalog, struct catalog_shard *shard)
+static bool evict_from(struct catalog *catalog, struct catalog_shard *shard,
+                       bool (*is_busy)(struct s3fifo_node *))
 {
     pthread_mutex_lock(&shard->lock);
-    struct s3fifo_node *node = s3fifo_evict(&shard->fifo, is_being_looked_up);
+    struct s3fifo_node *node = s3fifo_evict(&shard->fifo, is_busy);
     struct catalog_entry *entry = node ? CONTAINER_OF(node, struct catalog_entry, node) : NULL;
     if (entry)
         hash_table_remove(&shard->table, &entry->link);
@@ -55,7 +56,7 @@ static bool evict(void *state)
     struct catalog *catalog = state;
     size_t first = catalog->next_to_evict++;
     for (size_t i = 0; i < SHARD_COUNT; i++)
-        if (evict_from(catalog, &catalog->shards[(first + i) % SHARD_COUNT]))
+        if (evict_from(catalog, &catalog->shards[(first + i) % SHARD_COUNT], must_stay))
             return true;
     return false;
 }
@@ -88,7 +89,7 @@ void catalog_destroy(struct catalog *catalog)
         return;
     for (size_t i = 0; i < SHARD_COUNT; i++) {
         struct catalog_shard *shard = &catalog->shards[i];
-        while (evict_from(catalog, shard)) {
+        while (evict_from(catalog, shard, NULL)) {
         }
         s3fifo_free(&shard->fifo);
         hash_table_free(&shard->table);
@@ -157,6 +158,7 @@ struct object *catalog_replace(struct catalog_entry *entry, struct object *objec
 {
     struct object *former = entry->object;
     entry->object = object_retain(object);
+    entry->is_held &= object && former && object->version == former->version;
     const struct object *either = object ? object : former;
     if (!either || !entry->origin->cache->store)
         return former;
@@ -206,6 +208,7 @@ void catalog_offer(struct object *object)
     struct object *former = entry->object;
     bool is_later =
         former ? object->freshness.born > former->freshness.born : entry->checked_ns == 0;
+    is_later &= !catalog_is_held(entry);
     former = is_later && !version->retired ? catalog_replace(entry, object) : NULL;
     entry->disk_checked |= entry->object != NULL;
     catalog_unlock(entry);
@@ -213,6 +216,39 @@ void catalog_offer(struct object *object)
         version_retire(former->version);
     object_release(former);
     budget_reserve(&version->cache->budget, RAM_METADATA, 0, OVERDRAFT_MOST);
+}
+
+bool catalog_is_held(const struct catalog_entry *entry)
+{
+    return entry->is_held && entry->object && !entry->object->version->retired;
+}
+
+void catalog_hold(struct object *object, bool replaces)
+{
+    struct version *version = object->version;
+    struct catalog_entry *entry = catalog_lock(version->origin, version->path);
+    if (!entry)
+        return;
+    struct object *former = NULL;
+    if (replaces || (entry->object && entry->object->version == version && !version->retired)) {
+        version->retired = false;
+        former = catalog_replace(entry, object);
+        entry->is_held = entry->disk_checked = true;
+        entry->missing_until = 0;
+    }
+    catalog_unlock(entry);
+    if (former && former->version != version)
+        version_retire(former->version);
+    object_release(former);
+}
+
+void catalog_let_go(struct version *version)
+{
+    struct catalog_entry *entry = catalog_lock(version->origin, version->path);
+    if (!entry)
+        return;
+    entry->is_held &= entry->object && entry->object->version != version;
+    catalog_unlock(entry);
 }
 
 struct object *catalog_load(struct origin *origin, struct text path)

@@ -36,6 +36,7 @@ struct catalog_entry {
     int64_t saved_at;
     bool disk_checked; /* Its record, if there was one, has been loaded. */
     bool is_private;   /* The last reply could not be stored, so look-ups are not shared. */
+    bool is_held;      /* See catalog_hold(). */
     uint16_t path_length;
     char path[];
 };
@@ -64,6 +65,12 @@ void catalog_save(struct version *version);
 struct object *catalog_peek(struct version *version);
 /* Adopts an object that a peer has passed on, unless this node has later word of its name. */
 void catalog_offer(struct object *object);
+/* Makes the object the one that is served, whatever its age and whatever the origin says, until its
+ * version is retired or let go. Unless it `replaces`, it yields to another current version. */
+void catalog_hold(struct object *object, bool replaces);
+void catalog_let_go(struct version *version);
+/* Under the lock. */
+bool catalog_is_held(const struct catalog_entry *entry);
 /* Blocks on disk. The object that an earlier process recorded, for the caller to release; or NULL.
  */
 struct object *catalog_load(struct origin *origin, struct text path);

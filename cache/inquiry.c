@@ -39,12 +39,13 @@ struct inquiry *inquiry_create(struct catalog_entry *entry, enum lookup_lane lan
 
     /* Caches on the way may still believe in a version that this node has seen replaced. */
     bool is_outdated = entry->object && entry->object->version->retired;
+    int64_t age_limit = is_outdated && options->age_limit > 0 ? 0 : options->age_limit;
     inquiry->lookup = (struct lookup){
         .origin = entry->origin,
         .path = {path_copy, entry->path_length},
         .known = is_outdated ? NULL : object_retain(entry->object),
         .via = {via.data ? via_copy : NULL, via.length},
-        .age_limit = is_outdated ? 0 : options->age_limit,
+        .age_limit = is_outdated && entry->is_held ? AGE_LIMIT_CONFIRMED : age_limit,
         .reach = entry->is_private ? REACH_ORIGIN : options->reach,
         .has_fallback = has_fallback,
         .tier = TIER_ORIGIN,
@@ -128,8 +129,10 @@ static struct object *adopt_answer(struct catalog_entry *entry, struct inquiry *
 {
     struct version *version = inquiry->object->version;
     note_answer(entry, inquiry);
-    entry->is_private = !version->storable;
     version->retired = false;
+    if (catalog_is_held(entry) && entry->object->version != version)
+        return NULL;
+    entry->is_private = !version->storable;
     if (entry->object && entry->object->version != version)
         version_retire(entry->object->version);
     return catalog_replace(entry, version->storable ? inquiry->object : NULL);
@@ -153,6 +156,8 @@ void lookup_finish(struct lookup *lookup, struct object *object, struct piece *f
 static struct object *adopt_refusal(struct catalog_entry *entry, struct inquiry *inquiry)
 {
     note_answer(entry, inquiry);
+    if (catalog_is_held(entry))
+        return NULL;
     if (inquiry->failure.kind == ERROR_NOT_FOUND) {
         /* A peer's 404 may be a remembered one already, and must not be made to last longer. */
         if (inquiry->lookup.tier == TIER_ORIGIN)

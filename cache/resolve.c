@@ -188,7 +188,12 @@ static bool consult(struct resolve *resolve, struct catalog_entry *entry, enum l
     if (now < entry->missing_until && resolve->options.age_limit > 0)
         return false;
     struct object *known = entry->object && !entry->object->version->retired ? entry->object : NULL;
-    bool has_fallback = known && covers_failure(known, now);
+    bool needs_origin = resolve->options.age_limit == AGE_LIMIT_CONFIRMED;
+    if (known && entry->is_held && !needs_origin) {
+        accept_object(resolve, known, RESOLVED_FRESH);
+        return true;
+    }
+    bool has_fallback = known && !needs_origin && covers_failure(known, now);
     bool is_failing = entry->failed_at != 0 && resolve->options.age_limit > 0 &&
                       (entry->inquiries[lane] || now - entry->failed_at < FAILING_MS);
     if ((has_fallback && is_failing) ||
@@ -249,6 +254,8 @@ static void take_answer(struct resolve *resolve)
     bool is_usable = resolve->is_asker ||
                      (object->version->storable && (inquiry->started_ns >= resolve->arrived_ns ||
                                                     suits(resolve, object, clock_wall_ms(), 0)));
+    if (resolve->options.age_limit == AGE_LIMIT_CONFIRMED)
+        is_usable &= inquiry->lookup.age_limit == AGE_LIMIT_CONFIRMED;
     if (!is_usable) {
         leave_inquiry(resolve);
         return;

@@ -14,6 +14,9 @@ enum resolution {
     RESOLVED_FETCHED,     /* New to this node. */
 };
 
+/* An age limit that only the origin's own word meets: nothing stale, and nothing held. */
+#define AGE_LIMIT_CONFIRMED (-1)
+
 struct resolve_options {
     struct wake wake;
     enum reach reach;

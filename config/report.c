@@ -52,14 +52,15 @@ static json_t *report_size(const struct report *report, uint64_t size)
 }
 
 static json_t *report_strings(struct report *report, const struct string_list *strings,
-                              bool are_headers)
+                              enum setting_type type)
 {
     json_t *list = json_array();
     for (size_t i = 0; i < strings->count; i++) {
         const char *item = strings->items[i];
         push(report, list,
-             are_headers ? json_sprintf("%.*s: ***", (int)strcspn(item, ":"), item)
-                         : report_url(item));
+             type == SETTING_HEADERS   ? json_sprintf("%.*s: ***", (int)strcspn(item, ":"), item)
+             : type == SETTING_STRINGS ? report_string(item)
+                                       : report_url(item));
     }
     return list;
 }
@@ -114,8 +115,9 @@ static json_t *report_field(struct report *report, const struct setting_spec *sp
     case SETTING_LOG_LEVEL:
         return json_string(log_level_names[*(const enum log_level *)field]);
     case SETTING_URLS:
+    case SETTING_STRINGS:
     case SETTING_HEADERS:
-        return report_strings(report, field, spec->type == SETTING_HEADERS);
+        return report_strings(report, field, spec->type);
     case SETTING_ADDRESSES:
         return report_addresses(report, field);
     case SETTING_DISKS:

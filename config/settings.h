@@ -55,6 +55,7 @@ struct origin_list {
 #define SETTING_TYPE_PATH char *
 #define SETTING_TYPE_URL char *
 #define SETTING_TYPE_URLS struct string_list
+#define SETTING_TYPE_STRINGS struct string_list
 #define SETTING_TYPE_HEADERS struct string_list
 #define SETTING_TYPE_LOG_LEVEL enum log_level
 #define SETTING_TYPE_ADDRESSES struct address_list

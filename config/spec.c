@@ -40,7 +40,7 @@ const char *setting_form(const struct setting_spec *spec)
         [SETTING_LOG_LEVEL] = "LEVEL",   [SETTING_URLS] = "URL",
         [SETTING_HEADERS] = "HEADER",    [SETTING_ADDRESSES] = "HOST:PORT",
         [SETTING_DISKS] = "DIR[:SIZE]",  [SETTING_PEERS] = "ID=URL",
-        [SETTING_ORIGINS] = "NAME=URL",
+        [SETTING_ORIGINS] = "NAME=URL",  [SETTING_STRINGS] = "TEXT",
     };
     return forms[spec->type];
 }

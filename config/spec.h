@@ -16,6 +16,7 @@ enum setting_type {
     SETTING_LOG_LEVEL,
     /* The rest are lists. */
     SETTING_URLS,
+    SETTING_STRINGS,
     SETTING_HEADERS,
     SETTING_ADDRESSES,
     SETTING_DISKS,

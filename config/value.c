@@ -278,6 +278,9 @@ static bool store_item(const struct setting_spec *spec, void *field, struct text
     case SETTING_URLS:
         item = GROW(struct string_list);
         return item && parse_url(value, item, err);
+    case SETTING_STRINGS:
+        item = GROW(struct string_list);
+        return item && copy(value, item, err);
     case SETTING_HEADERS:
         item = GROW(struct string_list);
         return item && header_parse(value, context, item, err);
@@ -363,7 +366,7 @@ void value_free(const struct setting_spec *spec, void *field)
     enum setting_type type = spec->type;
     if (type == SETTING_STRING || type == SETTING_PATH || type == SETTING_URL)
         free(*(char **)field);
-    else if (type == SETTING_URLS || type == SETTING_HEADERS)
+    else if (type == SETTING_URLS || type == SETTING_STRINGS || type == SETTING_HEADERS)
         FREE_LIST(struct string_list, free(list->items[i]));
     else if (type == SETTING_ADDRESSES)
         FREE_LIST(struct address_list, free(list->items[i].host));

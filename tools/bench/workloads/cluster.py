@@ -67,7 +67,7 @@ def compare_model_loads(bench: Bench, origin: Origin) -> Result:
             ours, theirs = bench.interleave(
                 *(partial(measure, nodes) for nodes in groups), rounds=3
             )
-    work = f"{NODES} nodes, {CLIENTS} clients load a {format_size(size)} model"
+    work = f"{NODES} nodes, {CLIENTS} clients load a model of {format_size(size)}"
     return Result(work, "warm", "GB/CPU-s", ours, "one node", theirs)
 
 

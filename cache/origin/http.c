@@ -69,7 +69,11 @@ struct source *http_source_open(struct origin *origin, struct error *err)
         free(http);
         return NULL;
     }
-    http->source = (struct source){look_up, fetch, hasten, note_via, close_http};
+    http->source = (struct source){.look_up = look_up,
+                                   .fetch = fetch,
+                                   .hasten = hasten,
+                                   .note_via = note_via,
+                                   .close = close_http};
     pthread_mutex_init(&http->downstream.lock, NULL);
     http->origin = origin;
     inbox_init(&http->inbox, http->loop, deliver);

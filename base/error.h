@@ -9,18 +9,19 @@
 /* Peers exchange these by number: add only at the end. */
 enum error_kind {
     ERROR_NONE,
-    ERROR_INVALID,   /* The caller's input is wrong. */
-    ERROR_FORBIDDEN, /* The caller may not have it. */
-    ERROR_NOT_FOUND, /* It does not exist. */
-    ERROR_CHANGED,   /* It is no longer the version that was asked for. */
-    ERROR_LIMIT,     /* A stated limit was passed. */
-    ERROR_DAMAGED,   /* Stored bytes are malformed. */
-    ERROR_UPSTREAM,  /* Another server failed. */
-    ERROR_TIMEOUT,   /* Another server did not answer in time. */
-    ERROR_OVERLOAD,  /* Out of memory or slots; a later try may work. */
-    ERROR_CANCELLED, /* Nobody wants the result any more. */
-    ERROR_SYSTEM,    /* A system call failed. */
-    ERROR_LOOP,      /* The request came back to a server that it had passed through. */
+    ERROR_INVALID,         /* The caller's input is wrong. */
+    ERROR_FORBIDDEN,       /* The caller may not have it. */
+    ERROR_NOT_FOUND,       /* It does not exist. */
+    ERROR_CHANGED,         /* It is no longer the version that was asked for. */
+    ERROR_LIMIT,           /* A stated limit was passed. */
+    ERROR_DAMAGED,         /* Stored bytes are malformed. */
+    ERROR_UPSTREAM,        /* Another server failed. */
+    ERROR_TIMEOUT,         /* Another server did not answer in time. */
+    ERROR_OVERLOAD,        /* Out of memory or slots; a later try may work. */
+    ERROR_CANCELLED,       /* Nobody wants the result any more. */
+    ERROR_SYSTEM,          /* A system call failed. */
+    ERROR_LOOP,            /* The request came back to a server that it had passed through. */
+    ERROR_UNAUTHENTICATED, /* The caller must show a token first. Never sent between peers. */
 };
 
 struct error {

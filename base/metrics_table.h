@@ -16,6 +16,8 @@
     X(REPLIES_3XX, counter, "replies_total", "status=\"3xx\"", "") \
     X(REPLIES_4XX, counter, "replies_total", "status=\"4xx\"", "") \
     X(REPLIES_5XX, counter, "replies_total", "status=\"5xx\"", "") \
+    X(DENIALS_DATA, counter, "denials_total", "listener=\"data\"", "Requests refused for their token, certificate, Host or Origin") \
+    X(DENIALS_ADMIN, counter, "denials_total", "listener=\"admin\"", "") \
     X(REPLIES_ABORTED, counter, "replies_aborted_total", "", "Replies cut short because the rest could not be read") \
     X(SENT_BYTES, counter, "sent_bytes_total", "", "Body bytes handed to clients") \
     X(LOG_DROPPED, counter, "log_dropped_total", "", "Log and access log lines dropped under load") \
@@ -61,7 +63,7 @@
     X(MEMBERS_DOWN, gauge, "cluster_members", "state=\"down\"", "") \
     X(MEMBERSHIP_CHANGES, counter, "cluster_changes_total", "", "Changes of membership that moved blocks") \
     X(DISCOVERY_ERRORS, counter, "cluster_discovery_errors_total", "", "Failed calls to DNS or etcd") \
-    X(ORIGIN_CONFLICTS, gauge, "cluster_origin_conflicts", "", "Peers with another origin under one of our names") \
+    X(ORIGIN_CONFLICTS, gauge, "cluster_origin_conflicts", "", "Peers with another origin under one of our names, or that leave open one that we protect") \
     X(PEER_REFUSALS, counter, "peer_refusals_total", "", "Peer messages that did not prove the cluster secret") \
     X(PEER_REQUESTS, counter, "peer_requests_total", "", "Reads and look-ups sent to owners") \
     X(PEER_QUESTIONS, counter, "peer_questions_total", "", "Reads that peers were asked to answer from their cache alone") \

@@ -58,6 +58,24 @@ bool text_split(struct text *rest, char separator, struct text *part)
     return true;
 }
 
+bool text_next_member(struct text *rest, struct text *member)
+{
+    if (rest->length == 0)
+        return false;
+    bool quoted = false;
+    size_t end = 0;
+    for (; end < rest->length && (quoted || rest->data[end] != ','); end++) {
+        if (rest->data[end] == '"')
+            quoted = !quoted;
+        else if (quoted && rest->data[end] == '\\' && end + 1 < rest->length)
+            end++;
+    }
+    *member = text_trim((struct text){rest->data, end});
+    size_t taken = end + (end < rest->length);
+    *rest = (struct text){rest->data + taken, rest->length - taken};
+    return true;
+}
+
 bool text_to_u64(struct text text, uint64_t *out)
 {
     uint64_t value = 0;

@@ -35,6 +35,8 @@ bool text_ends_with(struct text text, struct text suffix);
 /* Moves what comes before the next separator from *rest to *part. After the last part *rest is
  * absent, and the next call returns false. */
 bool text_split(struct text *rest, char separator, struct text *part);
+/* Takes the next member, trimmed, off an HTTP list, in which a quoted string may hold commas. */
+bool text_next_member(struct text *rest, struct text *member);
 /* Decimal digits only; false if empty or over 64 bits. */
 bool text_to_u64(struct text text, uint64_t *out);
 /* Writes decimal digits into `digits` and returns them. */

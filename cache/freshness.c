@@ -9,7 +9,7 @@
 
 struct directives {
     int64_t max_age, s_maxage, while_revalidate, if_error;
-    bool no_store, no_cache, must_revalidate;
+    bool no_store, is_private, no_cache, must_revalidate;
 };
 
 /* What is not a number counts as zero, which errs towards asking the origin. */
@@ -26,25 +26,6 @@ static int64_t parse_seconds(struct text text)
     return (int64_t)(seconds * SECOND_MS);
 }
 
-/* Takes the next member of a list, in which a quoted string may hold commas. */
-static bool next_member(struct text *rest, struct text *member)
-{
-    if (rest->length == 0)
-        return false;
-    bool quoted = false;
-    size_t end = 0;
-    for (; end < rest->length && (quoted || rest->data[end] != ','); end++) {
-        if (rest->data[end] == '"')
-            quoted = !quoted;
-        else if (quoted && rest->data[end] == '\\' && end + 1 < rest->length)
-            end++;
-    }
-    *member = text_trim((struct text){rest->data, end});
-    size_t taken = min_u64(end + 1, rest->length);
-    *rest = (struct text){rest->data + taken, rest->length - taken};
-    return true;
-}
-
 static void keep_least(int64_t *field, struct text value)
 {
     int64_t ms = parse_seconds(text_trim(value));
@@ -54,8 +35,9 @@ static void keep_least(int64_t *field, struct text value)
 
 static struct directives parse_directives(struct text list)
 {
-    struct directives found = {UNSTATED, UNSTATED, UNSTATED, UNSTATED, false, false, false};
-    for (struct text value, name; next_member(&list, &value) && text_split(&value, '=', &name);) {
+    struct directives found = {UNSTATED, UNSTATED, UNSTATED, UNSTATED, false, false, false, false};
+    for (struct text value, name;
+         text_next_member(&list, &value) && text_split(&value, '=', &name);) {
         name = text_trim(name);
         if (text_equals_nocase(name, TEXT("max-age")))
             keep_least(&found.max_age, value);
@@ -65,9 +47,10 @@ static struct directives parse_directives(struct text list)
             keep_least(&found.while_revalidate, value);
         else if (text_equals_nocase(name, TEXT("stale-if-error")))
             keep_least(&found.if_error, value);
-        else if (text_equals_nocase(name, TEXT("no-store")) ||
-                 text_equals_nocase(name, TEXT("private")))
+        else if (text_equals_nocase(name, TEXT("no-store")))
             found.no_store = true;
+        else if (text_equals_nocase(name, TEXT("private")))
+            found.is_private = true;
         else if (text_equals_nocase(name, TEXT("no-cache")))
             found.no_cache = true;
         else if (text_equals_nocase(name, TEXT("must-revalidate")) ||
@@ -80,7 +63,7 @@ static struct directives parse_directives(struct text list)
 /* Clients' headers never reach the origin, so only "*" makes replies differ. */
 static bool varies_on_anything(struct text vary)
 {
-    for (struct text member; next_member(&vary, &member);)
+    for (struct text member; text_next_member(&vary, &member);)
         if (text_equals(member, TEXT("*")))
             return true;
     return false;
@@ -126,7 +109,8 @@ struct freshness freshness_compute(const struct freshness_input *input)
         .if_error = found.if_error != UNSTATED ? found.if_error
                     : default_applies          ? input->default_if_error
                                                : 0,
-        .storable = !found.no_store && !varies_on_anything(input->vary),
+        .storable = !found.no_store && (!found.is_private || input->stores_private) &&
+                    !varies_on_anything(input->vary),
     };
 }
 

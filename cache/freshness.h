@@ -17,6 +17,7 @@ struct freshness_input {
     struct text cache_control, expires, date, age, vary; /* Absent where not sent. */
     int64_t requested, received;
     int64_t default_lifetime, default_if_error;
+    bool stores_private; /* The node is the one user that a private reply was meant for. */
 };
 
 struct freshness freshness_compute(const struct freshness_input *input);

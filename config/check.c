@@ -70,10 +70,26 @@ static bool check_disks(const struct disk_list *disks, struct error *err)
     return true;
 }
 
-static bool check_origins(const struct origin_list *origins, struct error *err)
+static bool check_origin(const struct settings *settings, const struct origin_settings *origin,
+                         struct error *err)
 {
-    for (size_t i = 0; i < origins->count; i++)
-        if (!check_file("--origin-ca-file", origins->items[i].ca_file, err))
+    if (origin->client_name.count > 0 && origin->client_ca_file.count == 0)
+        return error_set(err, ERROR_INVALID,
+                         "--origin-client-name: %s needs --origin-client-ca-file too, since anyone "
+                         "can put a name on a certificate",
+                         origin->name);
+    if (origin->client_ca_file.count > 0 && settings->tls_listen.count == 0)
+        return error_set(err, ERROR_INVALID,
+                         "--origin-client-ca-file: %s needs --tls-listen, where clients can show "
+                         "a certificate",
+                         origin->name);
+    return check_file("--origin-ca-file", origin->ca_file, err);
+}
+
+static bool check_origins(const struct settings *settings, struct error *err)
+{
+    for (size_t i = 0; i < settings->origin.count; i++)
+        if (!check_origin(settings, &settings->origin.items[i], err))
             return false;
     return true;
 }
@@ -118,6 +134,6 @@ static bool check_cluster(const struct settings *settings, struct error *err)
 bool settings_check(const struct settings *settings, struct error *err)
 {
     return check_tls(settings, err) && check_listeners(settings, err) &&
-           check_disks(&settings->disk, err) && check_origins(&settings->origin, err) &&
+           check_disks(&settings->disk, err) && check_origins(settings, err) &&
            check_cluster(settings, err);
 }

@@ -41,6 +41,10 @@ static bool append_value(struct buffer *out, struct text rest, const struct valu
 {
     if (rest.length == 0)
         return error_set(err, ERROR_INVALID, "the value is empty");
+    if (text_equals(rest, TEXT(SECRET_HIDDEN)))
+        return error_set(err, ERROR_INVALID,
+                         SECRET_HIDDEN " is what check-config prints for a secret; write "
+                                       "${VARIABLE} or ${file:PATH} in its place");
     while (rest.length > 0) {
         if (text_skip(&rest, TEXT("$${"))) {
             buffer_append_text(out, TEXT("${"));

@@ -57,7 +57,8 @@ static bool add_one(struct input *input, const struct mention *mention, struct t
 static bool splits_at_commas(const struct mention *mention)
 {
     enum setting_type type = mention->spec->type;
-    if (type == SETTING_ORIGINS || type == SETTING_DISKS || type == SETTING_STRINGS)
+    if (type == SETTING_ORIGINS || type == SETTING_DISKS || type == SETTING_PATHS ||
+        type == SETTING_STRINGS)
         return mention->source == SOURCE_VARIABLE;
     return setting_is_list(mention->spec) && type != SETTING_HEADERS;
 }

@@ -58,9 +58,9 @@ static json_t *report_strings(struct report *report, const struct string_list *s
     for (size_t i = 0; i < strings->count; i++) {
         const char *item = strings->items[i];
         push(report, list,
-             type == SETTING_HEADERS   ? json_sprintf("%.*s: ***", (int)strcspn(item, ":"), item)
-             : type == SETTING_STRINGS ? report_string(item)
-                                       : report_url(item));
+             type == SETTING_HEADERS ? json_sprintf("%.*s: ***", (int)strcspn(item, ":"), item)
+             : type == SETTING_URLS  ? report_url(item)
+                                     : report_string(item));
     }
     return list;
 }
@@ -114,6 +114,9 @@ static json_t *report_field(struct report *report, const struct setting_spec *sp
         return report_url(*(char *const *)field);
     case SETTING_LOG_LEVEL:
         return json_string(log_level_names[*(const enum log_level *)field]);
+    case SETTING_SWITCH:
+        return json_boolean(*(const bool *)field);
+    case SETTING_PATHS:
     case SETTING_URLS:
     case SETTING_STRINGS:
     case SETTING_HEADERS:
@@ -137,8 +140,8 @@ static json_t *report_origins(struct report *report, const struct origin_list *o
         bool is_http = origin->kind == ORIGIN_HTTP;
         json_t *entry = json_object();
         set(report, entry, "url", is_http ? report_url(origin->url) : report_string(origin->url));
-        for (const struct setting_spec *spec = setting_specs; is_http && spec->name; spec++)
-            if (spec->per_origin)
+        for (const struct setting_spec *spec = setting_specs; spec->name; spec++)
+            if (spec->per_origin && (is_http || !spec->is_for_http))
                 set(report, entry, spec->name, report_field(report, spec, origin));
         set(report, map, origin->name, entry);
     }

@@ -51,7 +51,7 @@ static int rank(const struct mention *mention, const struct setting_spec *spec,
                 const struct origin_settings *origin)
 {
     bool is_named = mention->origin.data != NULL;
-    if (mention->spec != spec || (origin && origin->kind != ORIGIN_HTTP) ||
+    if (mention->spec != spec || (origin && spec->is_for_http && origin->kind != ORIGIN_HTTP) ||
         (origin && is_named && !text_equals(mention->origin, text_of(origin->name))))
         return 0;
     return 1 + 2 * (int)mention->source + is_named;
@@ -135,7 +135,7 @@ static bool check_addressee(const struct loading *loading, const struct mention 
         suggestion_offer(&suggestion, origins->items[i].name);
     }
     if (!mention->origin.data)
-        return !setting_is_list(mention->spec) || http_origins < 2 ||
+        return !mention->spec->is_for_http || !setting_is_list(mention->spec) || http_origins < 2 ||
                error_set(err, ERROR_INVALID,
                          "there are several origins; say which it is for, as NAME=%s",
                          setting_form(mention->spec));
@@ -143,7 +143,8 @@ static bool check_addressee(const struct loading *loading, const struct mention 
     if (index == origins->count)
         return suggestion_fail(&suggestion, "origin", "give it a URL first", err);
     bool was_repointed = index < loading->stronger_origins[mention->source];
-    return origins->items[index].kind == ORIGIN_HTTP || was_repointed ||
+    return !mention->spec->is_for_http || origins->items[index].kind == ORIGIN_HTTP ||
+           was_repointed ||
            error_set(err, ERROR_INVALID, "this is for http(s) origins, and '%s' is a directory",
                      origins->items[index].name);
 }

@@ -51,9 +51,11 @@ struct origin_list {
 #define SETTING_TYPE_COUNT uint64_t
 #define SETTING_TYPE_SIZE uint64_t     /* Bytes. */
 #define SETTING_TYPE_DURATION uint64_t /* Milliseconds. */
+#define SETTING_TYPE_SWITCH bool
 #define SETTING_TYPE_STRING char *
 #define SETTING_TYPE_PATH char *
 #define SETTING_TYPE_URL char *
+#define SETTING_TYPE_PATHS struct string_list
 #define SETTING_TYPE_URLS struct string_list
 #define SETTING_TYPE_STRINGS struct string_list
 #define SETTING_TYPE_HEADERS struct string_list
@@ -75,6 +77,7 @@ struct origin_settings {
     enum origin_kind kind;
     char *url; /* Or a directory's absolute path, with symlinks unresolved. No final slash. */
     ORIGIN_SETTINGS(AS_FIELD)
+    ORIGIN_ACCESS_SETTINGS(AS_FIELD)
 };
 
 struct settings {
@@ -82,6 +85,12 @@ struct settings {
 };
 
 #undef AS_FIELD
+
+static inline bool origin_is_protected(const struct origin_settings *origin)
+{
+    return origin->client_token_file.count > 0 || origin->client_token_env.count > 0 ||
+           origin->client_ca_file.count > 0;
+}
 
 static inline bool settings_name_a_cluster(const struct settings *settings)
 {

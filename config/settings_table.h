@@ -5,14 +5,18 @@
 #ifndef CONFIG_SETTINGS_TABLE_H
 #define CONFIG_SETTINGS_TABLE_H
 
+#define ORIGINS_MAX 256
+
 /* clang-format off */
 #define NODE_SETTINGS(X) \
-    X(origin, ORIGINS, NULL, 0, 256, "A named source: an http(s) URL or a directory") \
+    X(origin, ORIGINS, NULL, 0, ORIGINS_MAX, "A named source: an http(s) URL or a directory") \
     X(listen, ADDRESSES, "127.0.0.1:8470", 0, 16, "Where to serve HTTP/1.1 and prior-knowledge HTTP/2") \
     X(tls_listen, ADDRESSES, NULL, 0, 16, "Where to serve the same over TLS, with ALPN") \
     X(tls_cert, PATH, NULL, 0, 0, "PEM certificate chain for the TLS listeners") \
     X(tls_key, PATH, NULL, 0, 0, "PEM private key for the TLS listeners") \
     X(admin_listen, ADDRESSES, "127.0.0.1:8471", 0, 16, "Where to serve metrics and the admin API") \
+    X(admin_token_file, PATH, NULL, 0, 0, "File of tokens for the admin listener, one on each line; by default the token in $NEARSHARD_ADMIN_TOKEN. Needed beyond loopback") \
+    X(metrics_token_file, PATH, NULL, 0, 0, "File of further tokens that are good for /metrics alone") \
     X(workers, COUNT, "auto", 1, 1024, "Event loops; auto is the usable cores") \
     X(ram, SIZE, "auto", 16 * MIB, 16 * TIB, "RAM tier; auto is a quarter of memory or of the cgroup's limit") \
     X(disk, DISKS, "auto", 0, 64, "Disk tier, or none; auto is nearshard in the user's cache folder. Without a size, a quarter of the free space") \
@@ -52,7 +56,7 @@
     X(peer_connections, COUNT, "32", 1, 1024, "Reads in flight to one peer") \
     X(hedge_percent, COUNT, "5", 0, 100, "Share of peer reads that may be repeated at another owner when slow")
 
-/* Each origin has these. YAML: under the origin's name. Flag: --origin-connections [NAME=]8. */
+/* Each HTTP origin has these. YAML: under the origin's name. Flag: --origin-connections [NAME=]8. */
 #define ORIGIN_SETTINGS(X) \
     X(mirror, URLS, NULL, 0, 8, "A URL with the same objects, tried in order before the origin's own") \
     X(header, HEADERS, NULL, 0, 32, "An extra request header, as Name: value") \
@@ -61,7 +65,15 @@
     X(connect_timeout, DURATION, "5s", 10, HOUR_MS, "Time allowed to connect") \
     X(stall_timeout, DURATION, "15s", 100, HOUR_MS, "How long the origin may be silent in a request") \
     X(retries, COUNT, "4", 0, 20, "Further attempts after a failure that brought no bytes") \
+    X(store_private, SWITCH, "no", 0, 0, "Cache replies marked private, as a protected nearshard sends them") \
     X(max_redirects, COUNT, "5", 0, 20, "Redirects to follow")
+
+/* Who may read an origin, of whatever kind. Given in the same way. */
+#define ORIGIN_ACCESS_SETTINGS(X) \
+    X(client_token_file, PATHS, NULL, 0, 16, "File of bearer tokens that admit a client, one on each line") \
+    X(client_token_env, STRINGS, NULL, 0, 16, "Name of a variable that holds such tokens") \
+    X(client_ca_file, PATHS, NULL, 0, 16, "PEM certificates of an authority whose client certificates admit a client") \
+    X(client_name, STRINGS, NULL, 0, 1024, "Admit only certificates with this common name, or this DNS, URI or email name")
 /* clang-format on */
 
 #endif

@@ -6,12 +6,15 @@
 #include "config/suggest.h"
 
 #define AS_NODE_SPEC(field, type, ...) \
-    {#field, SETTING_##type, false, offsetof(struct settings, field), __VA_ARGS__},
+    {#field, SETTING_##type, false, false, offsetof(struct settings, field), __VA_ARGS__},
 #define AS_ORIGIN_SPEC(field, type, ...) \
-    {#field, SETTING_##type, true, offsetof(struct origin_settings, field), __VA_ARGS__},
+    {#field, SETTING_##type, true, true, offsetof(struct origin_settings, field), __VA_ARGS__},
+#define AS_ACCESS_SPEC(field, type, ...) \
+    {#field, SETTING_##type, true, false, offsetof(struct origin_settings, field), __VA_ARGS__},
 
 const struct setting_spec setting_specs[] = {
-    NODE_SETTINGS(AS_NODE_SPEC) ORIGIN_SETTINGS(AS_ORIGIN_SPEC){0},
+    NODE_SETTINGS(AS_NODE_SPEC) ORIGIN_SETTINGS(AS_ORIGIN_SPEC)
+        ORIGIN_ACCESS_SETTINGS(AS_ACCESS_SPEC){0},
 };
 
 const char *setting_spell(const struct setting_spec *spec, enum spelling spelling,
@@ -40,7 +43,8 @@ const char *setting_form(const struct setting_spec *spec)
         [SETTING_LOG_LEVEL] = "LEVEL",   [SETTING_URLS] = "URL",
         [SETTING_HEADERS] = "HEADER",    [SETTING_ADDRESSES] = "HOST:PORT",
         [SETTING_DISKS] = "DIR[:SIZE]",  [SETTING_PEERS] = "ID=URL",
-        [SETTING_ORIGINS] = "NAME=URL",  [SETTING_STRINGS] = "TEXT",
+        [SETTING_ORIGINS] = "NAME=URL",  [SETTING_PATHS] = "FILE",
+        [SETTING_SWITCH] = "yes/no",     [SETTING_STRINGS] = "TEXT",
     };
     return forms[spec->type];
 }

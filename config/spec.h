@@ -14,8 +14,10 @@ enum setting_type {
     SETTING_PATH,
     SETTING_URL,
     SETTING_LOG_LEVEL,
+    SETTING_SWITCH,
     /* The rest are lists. */
     SETTING_URLS,
+    SETTING_PATHS,
     SETTING_STRINGS,
     SETTING_HEADERS,
     SETTING_ADDRESSES,
@@ -28,7 +30,8 @@ struct setting_spec {
     const char *name;
     enum setting_type type;
     bool per_origin;
-    size_t offset; /* In struct origin_settings or struct settings. */
+    bool is_for_http; /* Directory origins do not have it. */
+    size_t offset;    /* In struct origin_settings or struct settings. */
     const char *initial;
     uint64_t least, most; /* Of a number, a string's length or a list's. */
     const char *help;

@@ -59,7 +59,10 @@ void suggestion_offer(struct suggestion *suggestion, const char *name)
     struct text known = without_dashes(text_of(name));
     if (typed.length == 0 || typed.length > NAME_LENGTH_MAX || known.length > NAME_LENGTH_MAX)
         return;
-    size_t distance = edit_distance(typed, known);
+    /* A secret's flag is often typed without its "-file". */
+    struct text rest = known;
+    bool lacks_file = text_skip(&rest, typed) && names_alike(rest, TEXT("-file"));
+    size_t distance = lacks_file ? 0 : edit_distance(typed, known);
     bool close =
         distance <= (typed.length + 1) / 3 || contains(typed, known) || contains(known, typed);
     if (close && (!suggestion->best[0] || distance < suggestion->distance)) {

@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/buffer.h"
+#include "base/secret.h"
 #include "config/input.h"
 #include "config/units.h"
 
@@ -121,6 +121,10 @@ static bool parse_url(struct text url, char **out, struct error *err)
                          "' ' as %%3F, %%23 and %%20");
     if (url.length <= scheme.length + 3 || url.data[scheme.length + 3] == '/')
         return error_set(err, ERROR_INVALID, "the URL has no host");
+    if (strstr(*out, "://" SECRET_HIDDEN "@"))
+        return error_set(err, ERROR_INVALID,
+                         SECRET_HIDDEN " is what check-config prints for a secret; put the user "
+                                       "and password back");
     CURLU *parsed = curl_url();
     CURLUcode result = parsed ? curl_url_set(parsed, CURLUPART_URL, *out, 0) : CURLUE_OUT_OF_MEMORY;
     curl_url_cleanup(parsed);
@@ -281,6 +285,9 @@ static bool store_item(const struct setting_spec *spec, void *field, struct text
     case SETTING_STRINGS:
         item = GROW(struct string_list);
         return item && copy(value, item, err);
+    case SETTING_PATHS:
+        item = GROW(struct string_list);
+        return item && path_parse(value, context, item, err);
     case SETTING_HEADERS:
         item = GROW(struct string_list);
         return item && header_parse(value, context, item, err);
@@ -323,6 +330,16 @@ static bool store_log_level(enum log_level *field, struct text value, struct err
                      (int)min_u64(value.length, 60), value.data);
 }
 
+static bool store_switch(bool *field, struct text value, struct error *err)
+{
+    *field = text_equals_nocase(value, TEXT("yes")) || text_equals_nocase(value, TEXT("true")) ||
+             text_equals_nocase(value, TEXT("on")) || text_equals(value, TEXT("1"));
+    return *field || means_none(value) || text_equals_nocase(value, TEXT("no")) ||
+           text_equals(value, TEXT("0")) ||
+           error_set(err, ERROR_INVALID, "'%.*s' is not yes or no", (int)min_u64(value.length, 60),
+                     value.data);
+}
+
 static bool store_string(const struct setting_spec *spec, char **field, struct text value,
                          const struct value_context *context, struct error *err)
 {
@@ -349,6 +366,8 @@ bool value_store(const struct setting_spec *spec, void *field, struct text value
         return means_none(value) || store_item(spec, field, value, context, err);
     if (spec->type <= SETTING_DURATION)
         return store_number(spec, field, value, err);
+    if (spec->type == SETTING_SWITCH)
+        return store_switch(field, value, err);
     if (spec->type == SETTING_LOG_LEVEL)
         return store_log_level(field, value, err);
     return store_string(spec, field, value, context, err);
@@ -366,7 +385,8 @@ void value_free(const struct setting_spec *spec, void *field)
     enum setting_type type = spec->type;
     if (type == SETTING_STRING || type == SETTING_PATH || type == SETTING_URL)
         free(*(char **)field);
-    else if (type == SETTING_URLS || type == SETTING_STRINGS || type == SETTING_HEADERS)
+    else if (type == SETTING_URLS || type == SETTING_PATHS || type == SETTING_STRINGS ||
+             type == SETTING_HEADERS)
         FREE_LIST(struct string_list, free(list->items[i]));
     else if (type == SETTING_ADDRESSES)
         FREE_LIST(struct address_list, free(list->items[i].host));

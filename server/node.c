@@ -4,6 +4,7 @@
 
 #include "base/pool.h"
 #include "cache/cache.h"
+#include "server/access/access.h"
 #include "server/admin/runner.h"
 #include "server/cluster/cluster.h"
 #include "server/peer/peers.h"
@@ -27,6 +28,9 @@ static bool open_cluster(struct node *node, struct error *err)
 static bool open_parts(struct node *node, struct error *err)
 {
     const struct settings *settings = node->settings;
+    node->access = access_open(settings, err);
+    if (!node->access)
+        return false;
     node->cache = cache_open(settings, err);
     if (!node->cache)
         return false;
@@ -88,5 +92,6 @@ void node_close(struct node *node)
     cluster_close(node->cluster);
     runner_close(node->runner);
     server_destroy(node->server);
+    access_close(node->access);
     free(node);
 }

@@ -9,6 +9,7 @@
 
 struct node {
     const struct settings *settings;
+    struct access *access;
     struct cache *cache;
     struct pool *compute;    /* For work too long for a loop, such as parsing a header. */
     struct cluster *cluster; /* Who the members are. NULL for a node alone. */

@@ -135,6 +135,7 @@ struct freshness http_reply_freshness(const struct transfer *transfer, const str
         .received = clock_wall_ms(),
         .default_lifetime = (int64_t)settings->ttl,
         .default_if_error = (int64_t)settings->stale_if_error,
+        .stores_private = origin->settings->store_private,
     });
     buffer_free(&cache_control);
     buffer_free(&vary);

@@ -30,6 +30,15 @@ static json_t *list_absent(const struct roster *roster)
     return absent;
 }
 
+static json_t *name_protected(const struct origin_list *origins)
+{
+    json_t *names = json_object();
+    for (size_t i = 0; i < origins->count; i++)
+        if (origin_is_protected(&origins->items[i]))
+            json_object_set_new(names, origins->items[i].name, json_true());
+    return names;
+}
+
 static int append(const char *bytes, size_t length, void *buffer)
 {
     buffer_append(buffer, bytes, length);
@@ -48,7 +57,10 @@ bool card_write(const struct context *context, bool tell_absent, struct buffer *
                   profile_to_json(&self), "placement_version", RING_PLACEMENT_VERSION, "replicas",
                   (int)roster->replicas, "ring", json_sprintf("%016" PRIx64, context->ring_digest),
                   "origins", context->origins, "absent", tell_absent ? list_absent(roster) : NULL);
-    bool ok = card && json_dump_callback(card, append, out, JSON_COMPACT) == 0 && !out->failed;
+    bool ok =
+        card &&
+        json_object_set_new(card, "protected", name_protected(&context->settings->origin)) == 0 &&
+        json_dump_callback(card, append, out, JSON_COMPACT) == 0 && !out->failed;
     json_decref(card);
     return ok || error_no_memory(err);
 }
@@ -114,6 +126,12 @@ void card_compare_origins(const struct context *context, const struct card *card
                       name, member->id);
         if (put(&member->missing_origins, i, !theirs))
             log_warn("member %s has no origin %s, and is passed over for it", member->id, name);
+        bool is_exposed = theirs && !differs && origin_is_protected(&origins->items[i]) &&
+                          !json_object_get(json_object_get(card->root, "protected"), name);
+        if (put(&member->exposed_origins, i, is_exposed))
+            log_error("member %s serves origin %s to anyone, though it is protected here: give "
+                      "every node the same client tokens and authorities",
+                      member->id, name);
     }
 }
 

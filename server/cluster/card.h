@@ -24,7 +24,7 @@ bool card_read(const struct context *context, struct text json, struct card *car
                struct error *err);
 void card_free(struct card *card);
 
-/* Sets the member's missing and other origins, and logs each new conflict. */
+/* Sets the member's missing, other and exposed origins, and logs each new conflict. */
 void card_compare_origins(const struct context *context, const struct card *card,
                           struct member *member);
 /* Takes into the roster what the card says of absent members. */

@@ -151,10 +151,10 @@ void health_tick(struct health *health)
     check_in_turn(health, true, &health->next_up);
 }
 
-static bool has_other_origins(const struct member *member)
+static bool has_origin_conflicts(const struct member *member)
 {
     for (size_t i = 0; i < COUNT_OF(member->other_origins.words); i++)
-        if (member->other_origins.words[i] != 0)
+        if (member->other_origins.words[i] != 0 || member->exposed_origins.words[i] != 0)
             return true;
     return false;
 }
@@ -167,7 +167,7 @@ static void update_metrics(const struct roster *roster)
         if (record->standing == STANDING_GONE || record->profile.leaving)
             continue;
         ++*(member_is_up(record->member) ? &up : &down);
-        conflicts += has_other_origins(record->member);
+        conflicts += has_origin_conflicts(record->member);
     }
     metric_set(METRIC_MEMBERS_UP, up);
     metric_set(METRIC_MEMBERS_DOWN, down);

@@ -67,6 +67,7 @@ void member_inherit(struct member *member, const struct member *earlier)
     for (size_t i = 0; i < COUNT_OF(member->other_origins.words); i++) {
         member->missing_origins.words[i] = atomic_load(&earlier->missing_origins.words[i]);
         member->other_origins.words[i] = atomic_load(&earlier->other_origins.words[i]);
+        member->exposed_origins.words[i] = atomic_load(&earlier->exposed_origins.words[i]);
     }
 }
 

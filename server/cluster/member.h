@@ -40,6 +40,7 @@ struct member {
     atomic_bool up;
     atomic_uint problems;
     struct origin_set missing_origins, other_origins;
+    struct origin_set exposed_origins; /* Protected here, and open there. */
     _Atomic(struct ref *) attachment;
     struct curl_slist *connect_to; /* The URL's address, if that is an IP address over https. */
     char strings[];

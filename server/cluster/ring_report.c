@@ -30,7 +30,8 @@ static void push(json_t **array, json_t *item)
     }
 }
 
-static json_t *list_problems(const struct member *member, const struct origin_list *origins)
+static json_t *list_problems(const struct member *member, const struct origin_list *origins,
+                             bool for_operator)
 {
     json_t *problems = json_array();
     for (size_t i = 0; i < COUNT_OF(problem_texts); i++)
@@ -42,6 +43,8 @@ static json_t *list_problems(const struct member *member, const struct origin_li
             push(&problems, json_sprintf("its origin %s differs from this node's", name));
         if (origin_set_has(&member->missing_origins, i))
             push(&problems, json_sprintf("it has no origin %s", name));
+        if (for_operator && origin_set_has(&member->exposed_origins, i))
+            push(&problems, json_sprintf("it serves the protected origin %s to anyone", name));
     }
     return problems;
 }
@@ -52,24 +55,24 @@ static bool is_placed(const struct view_entry *entry)
 }
 
 static json_t *describe(const struct view_entry *entry, uint64_t total_weight,
-                        const struct settings *settings)
+                        const struct settings *settings, bool for_operator)
 {
     const struct member *member = entry->member;
     double share = is_placed(entry) ? (double)member->weight / (double)total_weight : 0;
-    return json_pack("{s:s, s:s?, s:s?, s:I, s:b, s:b, s:s, s:s, s:f, s:o}", "id", member->id,
-                     "url", member->url[0] ? member->url : NULL, "zone",
-                     member->zone[0] ? member->zone : NULL, "weight", (json_int_t)member->weight,
-                     "self", member->is_self, "placed", is_placed(entry), "health",
-                     member_is_up(member) ? "up" : "down", "state", standing_names[entry->standing],
-                     "share", share, "problems", list_problems(member, &settings->origin));
+    return json_pack(
+        "{s:s, s:s?, s:s?, s:I, s:b, s:b, s:s, s:s, s:f, s:o}", "id", member->id, "url",
+        member->url[0] ? member->url : NULL, "zone", member->zone[0] ? member->zone : NULL,
+        "weight", (json_int_t)member->weight, "self", member->is_self, "placed", is_placed(entry),
+        "health", member_is_up(member) ? "up" : "down", "state", standing_names[entry->standing],
+        "share", share, "problems", list_problems(member, &settings->origin, for_operator));
 }
 
-json_t *ring_report(const struct view *view, const struct settings *settings)
+json_t *ring_report(const struct view *view, const struct settings *settings, bool for_operator)
 {
     const struct ring *ring = view->current.ring;
     json_t *members = json_array();
     for (size_t i = 0; i < view->count; i++)
-        push(&members, describe(&view->entries[i], ring_weight(ring), settings));
+        push(&members, describe(&view->entries[i], ring_weight(ring), settings, for_operator));
     return json_pack("{s:i, s:I, s:i, s:s, s:o, s:o}", "placement_version", RING_PLACEMENT_VERSION,
                      "block_size", (json_int_t)BLOCK_SIZE, "replicas", (int)ring_replicas(ring),
                      "node", view->self->id, "digest",

@@ -7,7 +7,8 @@
 #include "config/settings.h"
 #include "server/cluster/view.h"
 
-json_t *ring_report(const struct view *view, const struct settings *settings);
+/* Only the operator is told where a protected origin is open. */
+json_t *ring_report(const struct view *view, const struct settings *settings, bool for_operator);
 /* An array with the owners of each of those blocks. */
 json_t *ring_report_blocks(const struct view *view, uint64_t object_hash, uint64_t first,
                            uint64_t count);

@@ -163,6 +163,37 @@ static void add_quoted(struct buffer *line, struct text text)
     buffer_append_text(line, TEXT("\""));
 }
 
+/* nearshard takes no secret from a query, but clients put them there all the same. */
+static bool names_a_secret(struct text parameter)
+{
+    static const char *const endings[] = {"token", "signature", "secret", "password"};
+    for (size_t i = 0; i < COUNT_OF(endings); i++) {
+        struct text ending = text_of(endings[i]);
+        size_t start = parameter.length - min_u64(parameter.length, ending.length);
+        if (text_equals_nocase((struct text){parameter.data + start, parameter.length - start},
+                               ending))
+            return true;
+    }
+    return false;
+}
+
+static void add_target(struct buffer *line, struct text target)
+{
+    char shown[LONGEST_FIELD + 1];
+    size_t length = min_u64(target.length, sizeof shown);
+    const char *query = length > 0 ? memchr(target.data, '?', length) : NULL;
+    if (!query) {
+        add_escaped(line, target);
+        return;
+    }
+    memcpy(shown, target.data, length);
+    struct text rest = {query + 1, length - (size_t)(query + 1 - target.data)};
+    for (struct text value, name; text_split(&rest, '&', &value);)
+        if (text_split(&value, '=', &name) && value.data && names_a_secret(name))
+            memset(shown + (value.data - target.data), '*', value.length);
+    add_escaped(line, (struct text){shown, length});
+}
+
 static void add_time_and_client(struct buffer *line, const struct connection *connection)
 {
     int64_t now = clock_wall_ms();
@@ -187,7 +218,7 @@ static void format_line(struct buffer *line, const struct exchange *exchange)
     buffer_append_text(line, TEXT(" \""));
     add_escaped(line, request->method_name);
     buffer_append_text(line, TEXT(" "));
-    add_escaped(line, exchange->target);
+    add_target(line, exchange->target);
     buffer_printf(line, " %s\" %03d %" PRIu64 " %" PRIu64 ".%06" PRIu64 " %s", exchange->version,
                   exchange->status, exchange->delivered, micros / 1000000, micros % 1000000,
                   outcome);

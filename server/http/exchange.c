@@ -183,6 +183,17 @@ bool request_is_local(const struct request *request)
     return socket_address_is_loopback(&exchange_of((struct request *)request)->connection->client);
 }
 
+bool request_is_admin(const struct request *request)
+{
+    return exchange_of((struct request *)request)->connection->listener == LISTENER_ADMIN;
+}
+
+struct client_certificate *request_certificate(const struct request *request)
+{
+    struct tls *tls = exchange_of((struct request *)request)->connection->tls;
+    return tls ? tls_client_certificate(tls) : NULL;
+}
+
 char *exchange_keep_head(struct exchange *exchange, struct text part)
 {
     uint64_t most = exchange->connection->worker->site->settings->max_header_size;

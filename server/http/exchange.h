@@ -51,6 +51,7 @@ struct exchange {
     struct producer *producer;
     bool refused; /* Answered here, without the handler. */
     bool damaged; /* A header was lost, so the reply must be aborted. */
+    bool is_private;
     bool waiting, aborted, complete;
 
     /* HTTP/2 only. */

@@ -67,16 +67,36 @@ static void add_found(struct listeners *listeners, const struct address *setting
     listeners->items[listeners->count++] = listener;
 }
 
+/* As getaddrinfo(). */
+static int look_up(const struct address *setting, struct addrinfo **all)
+{
+    struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_PASSIVE};
+    return getaddrinfo(setting->host, "0", &hints, all);
+}
+
+bool address_is_loopback(const struct address *setting)
+{
+    struct addrinfo *all;
+    if (look_up(setting, &all) != 0)
+        return true;
+    bool is_loopback = true;
+    for (const struct addrinfo *found = all; found; found = found->ai_next) {
+        union socket_address address = {0};
+        memcpy(&address, found->ai_addr, min_u64(found->ai_addrlen, sizeof address));
+        is_loopback = is_loopback && socket_address_is_loopback(&address);
+    }
+    freeaddrinfo(all);
+    return is_loopback;
+}
+
 static bool resolve(struct listeners *listeners, const struct address *setting,
                     enum listener_kind kind, struct error *err)
 {
-    struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_PASSIVE};
     struct addrinfo *all;
-    const char *host = setting->host && setting->host[0] ? setting->host : NULL;
-    int status = getaddrinfo(host, "0", &hints, &all);
+    int status = look_up(setting, &all);
     if (status != 0)
-        return error_set(err, ERROR_SYSTEM, "cannot look up the host %s in %s: %s",
-                         host ? host : "", flags[kind], gai_strerror(status));
+        return error_set(err, ERROR_SYSTEM, "cannot look up the host %s in %s: %s", setting->host,
+                         flags[kind], gai_strerror(status));
     const struct addrinfo *found = all;
     for (; found && listeners->count < MOST_LISTENERS; found = found->ai_next)
         add_found(listeners, setting, kind, found);

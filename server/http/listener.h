@@ -35,6 +35,10 @@ bool listeners_open(struct listeners *listeners, const struct settings *settings
 /* Accepts a closed one. */
 void listener_close(struct listener *listener);
 
+/* Whether every address that it stands for is loopback. Blocks on a name look-up, and is true if
+ * that fails, as nothing can be bound then. */
+bool address_is_loopback(const struct address *setting);
+
 /* Any thread. */
 bool socket_address_is_loopback(const union socket_address *address);
 struct text socket_address_format(const union socket_address *address,

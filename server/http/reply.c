@@ -104,6 +104,11 @@ void reply_clear_headers(struct request *request)
     exchange_of(request)->damaged = false;
 }
 
+void reply_make_private(struct request *request)
+{
+    exchange_of(request)->is_private = true;
+}
+
 static void announce(struct exchange *exchange)
 {
     if (!list_is_linked(&exchange->news))
@@ -219,9 +224,46 @@ static enum flow abort_reply(struct exchange *exchange)
     return FLOW_ERROR;
 }
 
+/* A `private` that names headers would leave the rest to shared caches. */
+static bool invites_sharing(struct text directive)
+{
+    struct text name = directive;
+    text_split(&directive, '=', &name);
+    name = text_trim(name);
+    return text_equals_nocase(name, TEXT("public")) || text_equals_nocase(name, TEXT("s-maxage")) ||
+           text_equals_nocase(name, TEXT("private"));
+}
+
+static void rewrite_as_private(struct exchange *exchange, struct field *cache_control)
+{
+    struct text rest = cache_control->value;
+    char *value = exchange_alloc(exchange, sizeof "private, " + 2 * rest.length);
+    if (!value) {
+        exchange->damaged = true;
+        return;
+    }
+    char *end = stpcpy(value, "private");
+    for (struct text directive; text_next_member(&rest, &directive);)
+        if (directive.length > 0 && !invites_sharing(directive))
+            end = mempcpy(stpcpy(end, ", "), directive.data, directive.length);
+    cache_control->value = (struct text){value, (size_t)(end - value)};
+}
+
+static void mark_private(struct exchange *exchange)
+{
+    const struct text name = TEXT("cache-control");
+    if (!fields_find(&exchange->reply_fields, name).data)
+        add_static_header(exchange, name, TEXT(""));
+    for (struct field *field = exchange->reply_fields.first; field; field = field->next)
+        if (text_equals(field->name, name))
+            rewrite_as_private(exchange, field);
+}
+
 bool exchange_seal_head(struct exchange *exchange)
 {
     char digits[20];
+    if (exchange->is_private)
+        mark_private(exchange);
     if (exchange->length != LENGTH_UNKNOWN)
         reply_header(&exchange->request, TEXT("content-length"),
                      text_from_u64(exchange->length, digits));

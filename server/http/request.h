@@ -35,6 +35,11 @@ struct request {
 struct text request_header(const struct request *request, struct text name);
 /* Whether the client connected from a loopback address. */
 bool request_is_local(const struct request *request);
+/* Whether it came to an admin listener. */
+bool request_is_admin(const struct request *request);
+/* The certificate whose key the client holds, which nobody has judged yet; or NULL. It belongs to
+ * the connection. */
+struct client_certificate *request_certificate(const struct request *request);
 
 /* Zeroed, aligned memory that lives as long as the request, or NULL. */
 void *request_alloc(struct request *request, size_t size);
@@ -49,6 +54,10 @@ void request_on_close(struct request *request, void (*cleanup)(void *state), voi
 void reply_header(struct request *request, struct text name, struct text value);
 /* Forgets the headers added so far. */
 void reply_clear_headers(struct request *request);
+
+/* Whatever the reply turns out to be, its Cache-Control will say `private`, and nothing that lets a
+ * shared cache keep it. Nothing undoes this. */
+void reply_make_private(struct request *request);
 
 /* Such as "Not Found". Any thread. */
 const char *status_reason(int status);

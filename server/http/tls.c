@@ -9,6 +9,7 @@
 #define RECORDS_PER_WRITE (128 * KIB)
 /* A client can make us answer, with key updates, and never read. */
 #define MOST_RECORDS (4 * RECORDS_PER_WRITE)
+#define MOST_CHAIN_BYTES (32 * KIB)
 
 struct tls_context {
     SSL_CTX *ssl;
@@ -17,6 +18,7 @@ struct tls_context {
 
 struct tls {
     SSL *ssl;
+    struct client_certificate *certificate; /* Made when it is first asked for. */
     /* Where OpenSSL reads and writes during the current call. */
     struct text received;
     struct output *records;
@@ -89,6 +91,45 @@ static bool configure(struct tls_context *context)
                                          "TLS_CHACHA20_POLY1305_SHA256");
 }
 
+static int judge_later(X509_STORE_CTX *chain, void *unused)
+{
+    (void)chain;
+    (void)unused;
+    return 1;
+}
+
+/* A ticket keeps the client's certificate but loses its chain, and resuming does not prove the key
+ * again. So only sessions without a certificate are resumed. */
+static SSL_TICKET_RETURN choose_resumption(SSL *ssl, SSL_SESSION *session,
+                                           const unsigned char *key_name, size_t key_name_length,
+                                           SSL_TICKET_STATUS status, void *unused)
+{
+    (void)ssl;
+    (void)key_name;
+    (void)key_name_length;
+    (void)unused;
+    if ((status != SSL_TICKET_SUCCESS && status != SSL_TICKET_SUCCESS_RENEW) ||
+        SSL_SESSION_get0_peer(session))
+        return SSL_TICKET_RETURN_IGNORE_RENEW;
+    return status == SSL_TICKET_SUCCESS ? SSL_TICKET_RETURN_USE : SSL_TICKET_RETURN_USE_RENEW;
+}
+
+/* Asks, and does not insist: the same listener serves origins that need none. */
+static bool ask_for_certificates(SSL_CTX *ssl, const struct origin_list *origins)
+{
+    static const unsigned char session_context[] = "nearshard";
+    size_t files = 0;
+    for (size_t i = 0; i < origins->count; i++)
+        files += origins->items[i].client_ca_file.count;
+    if (files == 0)
+        return true;
+    SSL_CTX_set_verify(ssl, SSL_VERIFY_PEER, NULL);
+    SSL_CTX_set_cert_verify_callback(ssl, judge_later, NULL);
+    SSL_CTX_set_max_cert_list(ssl, MOST_CHAIN_BYTES);
+    return SSL_CTX_set_session_id_context(ssl, session_context, sizeof session_context - 1) &&
+           SSL_CTX_set_session_ticket_cb(ssl, NULL, choose_resumption, NULL);
+}
+
 static bool cannot_load(struct error *err, const char *setting, const char *path,
                         const char *expected)
 {
@@ -124,7 +165,7 @@ static bool load_identity(SSL_CTX *ssl, const struct settings *settings, struct 
 struct tls_context *tls_context_create(const struct settings *settings, struct error *err)
 {
     struct tls_context *context = calloc(1, sizeof *context);
-    if (!context || !configure(context))
+    if (!context || !configure(context) || !ask_for_certificates(context->ssl, &settings->origin))
         error_set(err, ERROR_SYSTEM, "cannot set up OpenSSL");
     else if (load_identity(context->ssl, settings, err))
         return context;
@@ -164,6 +205,7 @@ void tls_destroy(struct tls *tls)
     if (!tls)
         return;
     SSL_free(tls->ssl);
+    free(tls->certificate);
     free(tls);
 }
 
@@ -221,4 +263,17 @@ bool tls_chose_http2(const struct tls *tls)
     unsigned length;
     SSL_get0_alpn_selected(tls->ssl, &name, &length);
     return text_equals((struct text){(const char *)name, length}, TEXT("h2"));
+}
+
+struct client_certificate *tls_client_certificate(struct tls *tls)
+{
+    X509 *leaf = SSL_get0_peer_certificate(tls->ssl);
+    if (leaf && !tls->certificate)
+        tls->certificate = calloc(1, sizeof *tls->certificate);
+    if (!leaf || !tls->certificate)
+        return NULL;
+    /* Taken anew each time, since OpenSSL replaces its session when it sends a ticket. */
+    tls->certificate->leaf = leaf;
+    tls->certificate->chain = SSL_get_peer_cert_chain(tls->ssl);
+    return tls->certificate;
 }

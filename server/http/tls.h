@@ -3,6 +3,8 @@
 #ifndef SERVER_HTTP_TLS_H
 #define SERVER_HTTP_TLS_H
 
+#include <openssl/x509.h>
+
 #include "config/settings.h"
 #include "server/http/output.h"
 
@@ -10,6 +12,16 @@
 
 struct tls_context;
 struct tls;
+
+/* The handshake proves only that the client holds the key. Whether to trust the certificate
+ * depends on what each request is for. */
+struct client_certificate {
+    X509 *leaf;
+    STACK_OF(X509) * chain; /* The rest of what it sent; may be NULL. */
+    /* For whoever judges it to remember. They start as zeroes. */
+    uint8_t verdicts[ORIGINS_MAX];
+    uint64_t verdicts_expire_ms;
+};
 
 /* Reads tls_cert and tls_key. The caller owns the result; on failure NULL, and err is filled. */
 struct tls_context *tls_context_create(const struct settings *settings, struct error *err);
@@ -29,5 +41,7 @@ bool tls_encrypt(struct tls *tls, struct output *plain, struct output *records);
 /* Tells the client that nothing was cut off. */
 void tls_finish(struct tls *tls, struct output *records);
 bool tls_chose_http2(const struct tls *tls);
+/* It lives as long as the session. NULL if the client showed none, or memory runs out. */
+struct client_certificate *tls_client_certificate(struct tls *tls);
 
 #endif

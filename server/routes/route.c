@@ -7,6 +7,8 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "cache/cache.h"
+#include "server/access/access.h"
+#include "server/access/tokens.h"
 #include "server/routes/conditions.h"
 
 static bool decode(struct request *request, struct text text, bool plus_is_space,
@@ -39,7 +41,8 @@ bool route_target(struct node *node, struct request *request, struct text rest,
                          "there is no origin named '%.*s'; a path is ORIGIN/PATH, with a name "
                          "that the node was given as --origin NAME=URL",
                          (int)min_u64(name.length, 100), name.data);
-    return decode(request, rest, false, path, err);
+    return access_admit(node->access, request, *origin, err) &&
+           decode(request, rest, false, path, err);
 }
 
 enum flow route_next_parameter(struct request *request, struct text *rest, struct text *name,
@@ -127,11 +130,11 @@ void reply_cache_status(struct request *request, const struct resolve *resolve, 
 int route_error_status(const struct error *err)
 {
     static const int statuses[] = {
-        [ERROR_NONE] = 500,      [ERROR_INVALID] = 400,  [ERROR_FORBIDDEN] = 403,
-        [ERROR_NOT_FOUND] = 404, [ERROR_CHANGED] = 412,  [ERROR_LIMIT] = 413,
-        [ERROR_DAMAGED] = 422,   [ERROR_UPSTREAM] = 502, [ERROR_TIMEOUT] = 504,
-        [ERROR_LOOP] = 508,      [ERROR_OVERLOAD] = 503, [ERROR_CANCELLED] = 503,
-        [ERROR_SYSTEM] = 500,
+        [ERROR_NONE] = 500,      [ERROR_INVALID] = 400,         [ERROR_FORBIDDEN] = 403,
+        [ERROR_NOT_FOUND] = 404, [ERROR_CHANGED] = 412,         [ERROR_LIMIT] = 413,
+        [ERROR_DAMAGED] = 422,   [ERROR_UPSTREAM] = 502,        [ERROR_TIMEOUT] = 504,
+        [ERROR_LOOP] = 508,      [ERROR_OVERLOAD] = 503,        [ERROR_CANCELLED] = 503,
+        [ERROR_SYSTEM] = 500,    [ERROR_UNAUTHENTICATED] = 401,
     };
     return statuses[err->kind];
 }
@@ -139,6 +142,11 @@ int route_error_status(const struct error *err)
 void reply_begin_error(struct request *request, int status, const char *cause)
 {
     reply_clear_headers(request);
+    if (status == 401)
+        reply_header(request, TEXT("www-authenticate"),
+                     bearer_token(request_header(request, TEXT("authorization"))).data
+                         ? TEXT("Bearer realm=\"nearshard\", error=\"invalid_token\"")
+                         : TEXT("Bearer realm=\"nearshard\""));
     if (status == 503)
         reply_header(request, TEXT("retry-after"), TEXT("1"));
     if (status >= 500)

@@ -11,7 +11,8 @@
 typedef void route_handler(struct node *node, struct request *request, struct text rest);
 
 /* Splits "origin/path" and decodes the path into the request's memory. Fails with
- * ERROR_NOT_FOUND for an unknown origin and ERROR_INVALID for a broken escape. */
+ * ERROR_NOT_FOUND for an unknown origin, ERROR_INVALID for a broken escape, and as access_admit()
+ * does: this is the one way from a request to an origin. */
 bool route_target(struct node *node, struct request *request, struct text rest,
                   struct origin **origin, struct text *path, struct error *err);
 

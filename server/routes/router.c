@@ -1,10 +1,10 @@
 #include "server/routes/router.h"
 
 #include "cache/cache.h"
+#include "server/access/access.h"
 #include "server/admin/routes.h"
 #include "server/cluster/routes.h"
 #include "server/peer/routes.h"
-#include "server/routes/admin_guard.h"
 #include "server/routes/health.h"
 #include "server/routes/object.h"
 #include "server/routes/rows.h"
@@ -16,8 +16,10 @@ enum route_flag {
     ON_ADMIN = 1 << 1,
     READS = 1 << 2, /* GET and HEAD */
     POSTS = 1 << 3,
-    CHANGES_STATE = 1 << 4, /* Its POST is for the operator alone. */
-    S3_ERRORS = 1 << 5,
+    S3_ERRORS = 1 << 4,
+    /* On the admin listener, every route without one of these needs the admin token. */
+    NO_TOKEN = 1 << 5,
+    METRICS_TOKEN = 1 << 6,
 };
 
 struct route {
@@ -42,11 +44,11 @@ static const struct route routes[] = {
     {PATH("/v1/ring/"), ON_DATA | ON_ADMIN | READS, route_ring},
     {PATH("/v1/rows/"), ON_DATA | READS | POSTS, rows_route},
     {PATH("/v1/tensors/"), ON_DATA | READS, tensors_route},
-    {PATH("/v1/"), ON_ADMIN | READS | POSTS | CHANGES_STATE, route_operation},
+    {PATH("/v1/"), ON_ADMIN | READS | POSTS, route_operation},
     {PATH("/v1/"), ON_DATA | ON_ADMIN, NULL},
-    {PATH("/healthz"), ON_DATA | ON_ADMIN | READS, healthz_route},
-    {PATH("/readyz"), ON_DATA | ON_ADMIN | READS, readyz_route},
-    {PATH("/metrics"), ON_ADMIN | READS, metrics_route},
+    {PATH("/healthz"), ON_DATA | ON_ADMIN | READS | NO_TOKEN, healthz_route},
+    {PATH("/readyz"), ON_DATA | ON_ADMIN | READS | NO_TOKEN, readyz_route},
+    {PATH("/metrics"), ON_ADMIN | READS | METRICS_TOKEN, metrics_route},
     {PATH("/"), ON_DATA | READS | S3_ERRORS, object_route},
 };
 
@@ -107,10 +109,13 @@ static void refuse_loop(struct request *request, const struct route *route)
     end_refusal(request, route, 508, why);
 }
 
-static bool may_change_state(struct request *request, struct error *err)
+static bool may_administer(const struct node *node, struct request *request,
+                           const struct route *route, struct error *err)
 {
-    return admin_guard(request_is_local(request), request_header(request, TEXT("host")),
-                       request_header(request, TEXT("origin")), err);
+    enum admin_need need = route->flags & NO_TOKEN        ? ADMIN_NEEDS_NO_TOKEN
+                           : route->flags & METRICS_TOKEN ? ADMIN_NEEDS_METRICS_TOKEN
+                                                          : ADMIN_NEEDS_TOKEN;
+    return access_admit_admin(node->access, request, need, err);
 }
 
 void router_dispatch(void *context, struct request *request, enum listener_kind listener)
@@ -119,7 +124,9 @@ void router_dispatch(void *context, struct request *request, enum listener_kind 
     const struct route *route = find_route(request->path, &rest);
     bool is_admin = listener == LISTENER_ADMIN;
     struct error err;
-    if (!route->handler)
+    if (is_admin && !may_administer(context, request, route, &err))
+        reply_problem(request, &err);
+    else if (!route->handler)
         reply_problem_status(request, 404,
                              "there is no such route; try /v1/rows/ORIGIN/PATH or "
                              "/v1/tensors/ORIGIN/PATH");
@@ -132,9 +139,6 @@ void router_dispatch(void *context, struct request *request, enum listener_kind 
         refuse_method(request, route);
     else if (has_been_here(context, request))
         refuse_loop(request, route);
-    else if ((route->flags & CHANGES_STATE) && request->method == METHOD_POST &&
-             !may_change_state(request, &err))
-        reply_problem(request, &err);
     else
         route->handler(context, request, rest);
 }

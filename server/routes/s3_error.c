@@ -8,10 +8,10 @@ static const char *code_of_status(int status)
         int status;
         const char *code;
     } codes[] = {
-        {400, "InvalidArgument"},  {403, "AccessDenied"},       {404, "NoSuchKey"},
-        {405, "MethodNotAllowed"}, {412, "PreconditionFailed"}, {413, "EntityTooLarge"},
-        {416, "InvalidRange"},     {502, "BadGateway"},         {503, "SlowDown"},
-        {504, "GatewayTimeout"},   {508, "LoopDetected"},
+        {400, "InvalidArgument"}, {401, "AccessDenied"},     {403, "AccessDenied"},
+        {404, "NoSuchKey"},       {405, "MethodNotAllowed"}, {412, "PreconditionFailed"},
+        {413, "EntityTooLarge"},  {416, "InvalidRange"},     {502, "BadGateway"},
+        {503, "SlowDown"},        {504, "GatewayTimeout"},   {508, "LoopDetected"},
     };
     for (size_t i = 0; i < COUNT_OF(codes); i++)
         if (codes[i].status == status)

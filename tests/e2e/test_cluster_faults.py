@@ -47,7 +47,7 @@ def test_losing_a_node_under_load_fails_no_request(origin, start_cluster, fault)
 
 
 def test_a_partition_under_load_fails_no_request(
-    request, tmp_path, servers, start_origin, make_cluster
+    request, tmp_path, servers, start_origin, make_cluster, secret_file
 ):
     if not has_private_network():
         rerun_with_private_network(request, tmp_path)
@@ -55,7 +55,7 @@ def test_a_partition_under_load_fails_no_request(
     network = Network(3)
     servers.cleanup.callback(network.close)
     origin = start_origin(host=network.address)
-    cluster = make_cluster(origin, **STRAINED)
+    cluster = make_cluster(origin, admin_token_file=secret_file, **STRAINED)
     for node, host in zip(cluster, network.hosts, strict=True):
         node.wrapper = host.wrapper
         node.settings |= {"listen": f"{host.address}:8470", "admin_listen": f"{host.address}:8471"}

@@ -88,7 +88,7 @@ def test_files_as_people_save_them(tmp_path, mark, encoding, newline):
     (tmp_path / "n.yaml").write_bytes(mark + newline.join(lines).encode(encoding))
     settings = effective("-c", tmp_path / "n.yaml", cwd="/")
     assert settings["ram"] == 1_500_000_000
-    assert settings["origin"] == {"m": {"url": str(tmp_path / "mod\u00e8les")}}
+    assert {n: o["url"] for n, o in settings["origin"].items()} == {"m": f"{tmp_path}/mod\u00e8les"}
 
 
 def test_workers_follow_affinity():

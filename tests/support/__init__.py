@@ -2,7 +2,7 @@
 
 from .certificates import Certificates
 from .checks import assert_download, disk_usage, files_under, outcome
-from .client import Client, Reply, fetch, in_parallel
+from .client import Client, Reply, bearer, fetch, in_parallel
 from .cluster import Cluster
 from .content import BLOCK, GIB, KIB, MIB, Generated, content, sha256, write_file
 from .etcd import Etcd
@@ -40,6 +40,7 @@ __all__ = [
     "Table",
     "accepts_connections",
     "assert_download",
+    "bearer",
     "content",
     "disk_usage",
     "fetch",

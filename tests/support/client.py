@@ -80,6 +80,10 @@ def fetch(url, method="GET", headers=None, body=None, span=None, ca_file=None):
         return client.request(method, "/" + "".join(url.split("/", 3)[3:]), headers, body, span)
 
 
+def bearer(token):
+    return {"Authorization": f"Bearer {token}"}
+
+
 def in_parallel(function, items):
     """Starts a thread per item and returns the futures at once."""
     items = list(items)

@@ -7,7 +7,7 @@ import signal
 import subprocess
 from pathlib import Path
 
-from .client import Client, fetch
+from .client import Client, bearer, fetch
 from .process import Daemon, reserve_port
 from .waiting import PATIENCE, wait_until
 
@@ -143,6 +143,9 @@ class Node(Daemon):
         return self.request("POST", path, headers, body)
 
     def admin(self, path, method="GET", headers=None, body=None):
+        """Sends the node's admin token, if it has a file of one."""
+        if file := self.settings.get("admin_token_file"):
+            headers = {**bearer(file.read_text().split()[0]), **(headers or {})}
         return fetch(self.admin_url + path, method, headers, body)
 
     def metrics(self):

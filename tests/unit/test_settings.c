@@ -255,26 +255,43 @@ static void test_wrong_files_name_the_line(void **state)
     expect_refusal(NONE, "ram: [[[[[[[[[[[[[[[[[[[[", "nested too deeply");
 }
 
-static void test_the_report_loads_again_and_hides_secrets(void **state)
+static struct buffer report_of(struct settings *settings)
+{
+    struct buffer yaml = {0};
+    settings_to_yaml(settings, &yaml);
+    settings_free(settings);
+    return yaml;
+}
+
+static void test_the_report_hides_secrets(void **state)
 {
     (void)state;
-    struct settings *settings =
-        load(WORDS("--origin", "null=https://u:hunter2@a.test/p@q", "--origin", "d=/tmp",
-                   "--origin-header", "X-A: hunter2", "--origin-mirror", "http://hunter2@b.test",
-                   "--disk", "/a b: #c/d", "--disk", "/e:1.5GB", "--listen", "[::1]:0",
-                   "--admin-listen", "off", "--access-log", "-", "--zone", "null"),
-             NONE, "");
-    struct buffer first = {0};
-    struct buffer second = {0};
-    settings_to_yaml(settings, &first);
-    settings_free(settings);
-    assert_null(strstr(first.data, "hunter2"));
-    assert_non_null(strstr(first.data, "https://***@a.test/p@q"));
-    settings = load(NONE, NONE, first.data);
-    settings_to_yaml(settings, &second);
-    assert_string_equal(first.data, second.data);
+    struct buffer yaml =
+        report_of(load(WORDS("--origin", "m=https://u:hunter2@a.test/p@q", "--origin-header",
+                             "X-A: hunter2", "--origin-mirror", "http://hunter2@b.test"),
+                       NONE, ""));
+    assert_null(strstr(yaml.data, "hunter2"));
+    assert_non_null(strstr(yaml.data, "https://***@a.test/p@q"));
+    expect_refusal(NONE, yaml.data, "*** is what check-config prints");
+    buffer_free(&yaml);
+}
+
+static void test_the_report_loads_again(void **state)
+{
+    (void)state;
+    struct buffer first = report_of(
+        load(WORDS("--origin", "null=https://a.test/p@q", "--origin", "d=/tmp", "--disk",
+                   "/a b: #c/d", "--disk", "/e:1.5GB", "--listen", "[::1]:0", "--admin-listen",
+                   "off", "--access-log", "-", "--zone", "null", "--origin-store-private", "yes",
+                   "--origin-client-token-file", "d=/a,b", "--origin-client-token-env", "null=T"),
+             NONE, ""));
+    struct settings *settings = load(NONE, NONE, first.data);
     assert_string_equal(settings->disk.items[0].path, "/a b: #c/d");
-    settings_free(settings);
+    assert_true(settings->origin.items[0].store_private);
+    assert_true(origin_is_protected(&settings->origin.items[0]));
+    assert_string_equal(settings->origin.items[1].client_token_file.items[0], "/a,b");
+    struct buffer second = report_of(settings);
+    assert_string_equal(first.data, second.data);
     buffer_free(&first);
     buffer_free(&second);
 }
@@ -293,7 +310,8 @@ int main(void)
         cmocka_unit_test(test_wrong_flags_name_the_cause),
         cmocka_unit_test(test_wrong_origins_name_the_cause_and_no_secret),
         cmocka_unit_test(test_wrong_files_name_the_line),
-        cmocka_unit_test(test_the_report_loads_again_and_hides_secrets),
+        cmocka_unit_test(test_the_report_hides_secrets),
+        cmocka_unit_test(test_the_report_loads_again),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

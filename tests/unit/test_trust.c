@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/buffer.h"
+#include "base/secret.h"
 #include "server/cluster/trust.h"
 
 #define SECRET "0123456789abcdef"
@@ -142,7 +143,7 @@ static void test_a_secret_means_the_same_however_it_was_saved(void **state)
 static void test_an_unfit_secret_says_how_to_make_one(void **state)
 {
     (void)state;
-    static char huge[5000];
+    static char huge[SECRET_FILE_MAX + 1];
     memset(huge, 'x', sizeof huge);
     struct error errors[5];
     assert_null(trust_open(NULL, "a", &errors[0]));

@@ -1,4 +1,5 @@
 #include "config/report.h"
+#include "server/access/access.h"
 #include "tools/command/node_settings.h"
 
 static int print_yaml(const struct settings *settings)
@@ -21,7 +22,14 @@ static int run(int argc, char **argv)
         command_load_settings(&check_config_command, argc, argv, &json, &status);
     if (!settings)
         return status;
-    status = json ? print_json(settings_to_json(settings)) : print_yaml(settings);
+    /* Not among the checks that 'serve' shares: a token may come from a pipe, which reads once. */
+    struct error err;
+    struct access *access = access_open(settings, &err);
+    if (!access)
+        status = command_misuse(&check_config_command, "%s", err.message);
+    else
+        status = json ? print_json(settings_to_json(settings)) : print_yaml(settings);
+    access_close(access);
     settings_free(settings);
     return status;
 }

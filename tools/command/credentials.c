@@ -6,18 +6,37 @@
 
 #include "base/secret.h"
 
+#define TOKEN_SOURCES_MAX 64
+
 struct credentials command_credentials;
+
+/* Each is read once, as its file may be a pipe. */
+static const struct buffer *find_token(const char *path, const char *variable, struct error *err)
+{
+    static struct {
+        const char *path, *variable;
+        struct buffer token;
+    } known[TOKEN_SOURCES_MAX];
+    size_t i = 0;
+    while (i < COUNT_OF(known) - 1 && known[i].variable &&
+           (known[i].path != path || known[i].variable != variable))
+        i++;
+    if (known[i].path == path && known[i].variable == variable)
+        return &known[i].token;
+    secret_free(&known[i].token);
+    known[i].variable = token_find(path, variable, &known[i].token, err) ? variable : NULL;
+    known[i].path = path;
+    return known[i].variable ? &known[i].token : NULL;
+}
 
 static bool set_token(CURL *easy, const char *path, const char *variable, struct error *err)
 {
-    struct buffer token = {0};
-    bool ok = token_find(path, variable, &token, err);
-    if (ok && token.length > 0)
-        ok = (curl_easy_setopt(easy, CURLOPT_HTTPAUTH, CURLAUTH_BEARER) == CURLE_OK &&
-              curl_easy_setopt(easy, CURLOPT_XOAUTH2_BEARER, token.data) == CURLE_OK) ||
-             error_no_memory(err);
-    secret_free(&token);
-    return ok;
+    const struct buffer *token = find_token(path, variable, err);
+    if (!token || token->length == 0)
+        return token != NULL;
+    return (curl_easy_setopt(easy, CURLOPT_HTTPAUTH, CURLAUTH_BEARER) == CURLE_OK &&
+            curl_easy_setopt(easy, CURLOPT_XOAUTH2_BEARER, token->data) == CURLE_OK) ||
+           error_no_memory(err);
 }
 
 static bool set_file(CURL *easy, CURLoption option, const char *path, const char *variable,

@@ -42,7 +42,8 @@ extern struct credentials command_credentials;
                           "$NEARSHARD_CA_FILE")
 
 /* Has the transfer send the admin token or else the origin's, and the certificate. `token_file`
- * replaces the option and its variables, unless it is NULL. Fails with ERROR_INVALID. */
+ * replaces the option and its variables, unless it is NULL, and must last as long as the process.
+ * Fails with ERROR_INVALID. */
 bool credentials_apply(CURL *easy, bool is_admin, const char *token_file, struct error *err);
 /* What to tell a user whose call got 401 or 403. */
 const char *credentials_advice(bool is_admin);

@@ -2,6 +2,7 @@
 #include <signal.h>
 
 #include "config/units.h"
+#include "server/access/access.h"
 #include "server/http/server.h"
 #include "server/node.h"
 #include "tools/command/node_settings.h"
@@ -49,6 +50,7 @@ static void log_listeners(const struct server *server)
 
 static void serve_until_stopped(struct node *node, const sigset_t *signals)
 {
+    access_log_policies(node->access);
     log_listeners(node->server);
     while (!node_is_ready(node))
         if (await_stop(node, signals, true))

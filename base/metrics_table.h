@@ -42,6 +42,10 @@
     X(RAM_REPLIES, gauge, "ram_bytes", "use=\"replies\"", "") \
     X(DISK_LIMIT, gauge, "disk_limit_bytes", "", "Size of the disk tier") \
     X(DISK_BYTES, gauge, "disk_bytes", "", "Disk tier in use") \
+    X(DISK_PINNED_BYTES, gauge, "disk_pinned_bytes", "", "Disk tier set aside for releases and warm-ups, stored yet or not") \
+    X(PLAN_BYTES_MISSING, gauge, "plan_bytes", "state=\"missing\"", "This node's share of releases and warm-ups") \
+    X(PLAN_BYTES_VERIFIED, gauge, "plan_bytes", "state=\"verified\"", "") \
+    X(PLAN_BYTES_HANDING_OVER, gauge, "plan_bytes", "state=\"handing_over\"", "") \
     X(DISK_SCANS, gauge, "disk_scans", "", "Disks whose start-up scan is still running") \
     X(DISK_WRITES_PENDING, gauge, "disk_writes_pending", "", "Writes waiting for a disk") \
     X(DISK_WRITTEN_BYTES, counter, "disk_written_bytes_total", "", "Object bytes written to disk") \

@@ -35,6 +35,7 @@ struct version {
     enum version_access access;
     bool storable;       /* If not, it belongs to one request and is never kept. */
     atomic_bool retired; /* The origin has another now. */
+    atomic_uint frozen;  /* Counts the pinned plans that name it. Any member may then have it. */
     struct key key;
     struct key name_key; /* Of its origin and path. */
     uint64_t serial;     /* Unique in this process. */
@@ -61,6 +62,12 @@ struct version *version_open(const struct version_spec *spec, bool storable, str
 bool version_set_size(struct version *version, uint64_t size);
 /* Marks it as replaced: no new request gets it, and its bytes are the first to be evicted. */
 void version_retire(struct version *version);
+
+/* Whether no new request can get it. */
+static inline bool version_is_obsolete(const struct version *version)
+{
+    return version->retired && version->frozen == 0;
+}
 
 /* The block whose owners hold the byte at this offset. A stream has one set of owners. */
 static inline uint64_t version_placed_block(const struct version *version, uint64_t offset)

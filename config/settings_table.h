@@ -21,6 +21,8 @@
     X(ram, SIZE, "auto", 16 * MIB, 16 * TIB, "RAM tier; auto is a quarter of memory or of the cgroup's limit") \
     X(disk, DISKS, "auto", 0, 64, "Disk tier, or none; auto is nearshard in the user's cache folder. Without a size, a quarter of the free space") \
     X(disk_threads, COUNT, "16", 1, 1024, "Threads that read from the disk tier") \
+    X(pin_percent, COUNT, "80", 0, 90, "Share of each disk that releases and pre-staged files may take") \
+    X(verify_interval, DURATION, "24h", 0, 3650 * DAY_MS, "Time between read-backs of all that is pinned, besides the one at start; 0 for none") \
     X(read_ahead, SIZE, "128MiB", 0, 1 * GIB, "How far a download fetches ahead of its client") \
     X(table_fill_percent, COUNT, "50", 0, 100, "A table in use is filled in the background if it takes at most this share of the cache") \
     X(ttl, DURATION, "60s", 0, 3650 * DAY_MS, "Freshness where the origin states none") \

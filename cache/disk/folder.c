@@ -152,6 +152,19 @@ static bool has_chunks(const struct segment_head *head)
     return false;
 }
 
+/* Pinned chunks are worth more than their head: their checksums will tell which are there. */
+static bool guess_head(struct store *store, const struct file_id *id, struct segment_head *head)
+{
+    pthread_mutex_lock(&store->lock);
+    const struct pinned_segment *pins = index_find_pins(store, id);
+    if (pins)
+        head->layout = pins->layout;
+    for (size_t i = 0; pins && i < head->layout.block_count; i++)
+        head->chunks[i] = pins->blocks[i][PINS_OF_ANY_KIND];
+    pthread_mutex_unlock(&store->lock);
+    return pins != NULL;
+}
+
 static enum finding examine(struct disk *disk, const struct file_id *id)
 {
     if (id->number == RECORD_NUMBER) {
@@ -168,7 +181,8 @@ static enum finding examine(struct disk *disk, const struct file_id *id)
     struct segment_head head;
     enum finding finding =
         !folder_read_start(disk, id, SEGMENT_HEAD_READ, &bytes) ? FOUND_NOTHING
-        : segment_decode_head(buffer_text(&bytes), id, &head) && has_chunks(&head)
+        : (segment_decode_head(buffer_text(&bytes), id, &head) && has_chunks(&head)) ||
+                guess_head(disk->store, id, &head)
             ? index_found(disk, id, &head, 0)
             : FOUND_USELESS;
     buffer_free(&bytes);
@@ -191,17 +205,34 @@ void folder_find_early(struct store *store, const struct file_id *id)
         examine(&store->disks[i], id);
 }
 
+DIR *folder_list(const struct disk *disk, const char *name)
+{
+    int fd = openat(disk->folder_fd, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    DIR *listing = fd >= 0 ? fdopendir(fd) : NULL;
+    if (!listing && fd >= 0)
+        close(fd);
+    return listing;
+}
+
+bool folder_sync(const struct disk *disk, const char *name)
+{
+    int fd = openat(disk->folder_fd, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0)
+        return false;
+    bool ok = fsync(fd) == 0;
+    int number = errno;
+    close(fd);
+    errno = number;
+    return ok;
+}
+
 static DIR *open_listing(struct disk *disk)
 {
     char name[FILE_NAME_SIZE];
     folder_name(disk->scan_folder, name);
-    int fd = openat(disk->folder_fd, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    DIR *listing = fd >= 0 ? fdopendir(fd) : NULL;
-    if (!listing) {
+    DIR *listing = folder_list(disk, name);
+    if (!listing)
         metric_add(METRIC_DISK_ERRORS, 1);
-        if (fd >= 0)
-            close(fd);
-    }
     return listing;
 }
 

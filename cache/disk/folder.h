@@ -20,4 +20,8 @@ void folder_find_early(struct store *store, const struct file_id *id);
 bool folder_read_start(const struct disk *disk, const struct file_id *id, size_t limit,
                        struct buffer *out);
 
+/* Any thread. For a subfolder. Both fail with errno set. */
+DIR *folder_list(const struct disk *disk, const char *name);
+bool folder_sync(const struct disk *disk, const char *name);
+
 #endif

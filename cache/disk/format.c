@@ -137,3 +137,16 @@ uint64_t page_checksum(const struct version *version, uint64_t offset, const uin
 {
     return htole64(checksum(page, length, key_hash(&version->key) + offset));
 }
+
+bool chunk_run_take(uint64_t *chunks, unsigned most, struct chunk_run *run)
+{
+    if (*chunks == 0)
+        return false;
+    unsigned first = (unsigned)__builtin_ctzll(*chunks);
+    unsigned last = first + 1;
+    while (last < BLOCK_CHUNK_COUNT && last - first < most && *chunks >> last & 1)
+        last++;
+    *run = (struct chunk_run){first * CHUNK_SIZE, last * CHUNK_SIZE};
+    *chunks &= ~chunk_mask(run->offset, run->end);
+    return true;
+}

@@ -7,6 +7,7 @@
 #define DISK_FORMAT 1
 #define SEGMENT_BLOCKS 64
 #define SEGMENT_SIZE (SEGMENT_BLOCKS * BLOCK_SIZE)
+#define BLOCK_CHUNK_COUNT 64
 #define BLOCK_PAGES (BLOCK_SIZE / PAGE_BYTES)
 /* Enough for the longest path and validator, and the chunk bits. */
 #define SEGMENT_HEAD_READ (4 * KIB)
@@ -73,5 +74,13 @@ static inline uint64_t chunk_mask(uint64_t offset, uint64_t end)
     uint64_t last = (end - 1) % BLOCK_SIZE / CHUNK_SIZE;
     return (UINT64_MAX << first) & (UINT64_MAX >> (63 - last));
 }
+
+/* Neighbouring chunks, in bytes from the start of their block. */
+struct chunk_run {
+    uint64_t offset, end;
+};
+
+/* Takes the first run, of at most `most` chunks, out of the bits. False if there is none. */
+bool chunk_run_take(uint64_t *chunks, unsigned most, struct chunk_run *run);
 
 #endif

@@ -15,20 +15,60 @@ enum {
     DIRECT_UNTRIED = -2
 };
 
-static uint64_t hash_of(const struct file_id *id, uint64_t block)
+uint64_t index_hash(const struct file_id *id, uint64_t block)
 {
     return scramble(key_hash(&id->key) + (uint64_t)id->number * SEGMENT_BLOCKS + block);
 }
 
 struct disk_file *index_find(const struct store *store, const struct file_id *id)
 {
-    for (struct hash_link *link = hash_table_chain(&store->files, hash_of(id, 0)); link;
+    for (struct hash_link *link = hash_table_chain(&store->files, index_hash(id, 0)); link;
          link = link->next) {
         struct disk_file *file = CONTAINER_OF(link, struct disk_file, link);
         if (file->id.number == id->number && key_equals(&file->id.key, &id->key))
             return file;
     }
     return NULL;
+}
+
+struct disk_block *index_find_block(const struct store *store, const struct version *version,
+                                    uint64_t offset)
+{
+    struct file_id id = segment_id(version, offset);
+    struct disk_file *file = index_find(store, &id);
+    size_t block = offset % SEGMENT_SIZE / BLOCK_SIZE;
+    return file && block < file->block_count ? &file->blocks[block] : NULL;
+}
+
+struct pinned_segment *index_find_pins(const struct store *store, const struct file_id *id)
+{
+    for (struct hash_link *link = hash_table_chain(&store->pinned, index_hash(id, 0)); link;
+         link = link->next) {
+        struct pinned_segment *pins = CONTAINER_OF(link, struct pinned_segment, link);
+        if (pins->id.number == id->number && key_equals(&pins->id.key, &id->key))
+            return pins;
+    }
+    return NULL;
+}
+
+struct disk *index_home(const struct store *store, const struct file_id *id)
+{
+    const struct disk_file *file = index_find(store, id);
+    const struct pinned_segment *pins = file ? NULL : index_find_pins(store, id);
+    return file ? file->disk : pins ? pins->disk : NULL;
+}
+
+struct disk *index_usual_disk(struct store *store, const struct file_id *id)
+{
+    double point =
+        (double)scramble(key_hash(&id->key) + id->number) / 0x1p64 * (double)store_capacity(store);
+    struct disk *disk = store->disks;
+    for (; disk < store->disks + store->disk_count - 1; disk++) {
+        point -= (double)disk->limit;
+        if (point < 0)
+            break;
+    }
+    return disk;
 }
 
 static size_t memory_of(size_t block_count)
@@ -62,7 +102,10 @@ struct disk_file *index_add(struct disk *disk, const struct file_id *id,
         file->chunks_at = (uint32_t)layout->chunks_at;
         file->data_at = (uint32_t)layout->data_at;
     }
-    hash_table_insert(&store->files, &file->link, hash_of(id, 0));
+    hash_table_insert(&store->files, &file->link, index_hash(id, 0));
+    file->pins = index_find_pins(store, id);
+    if (file->pins)
+        index_place_pins(file->pins, disk);
     account(disk, file->overhead);
     store->index_bytes += memory_of(block_count);
     budget_charge(store->budget, RAM_METADATA, memory_of(block_count));
@@ -80,22 +123,80 @@ static struct handle *detach_handle(struct disk_file *file)
     return handle;
 }
 
-static void clear_block(struct disk_file *file, struct disk_block *block)
+/* For a block that is not queued. */
+static void shrink_block(struct disk_block *block, uint64_t kept)
 {
-    account(file->disk, -(int64_t)block->node.cost);
-    block->node.cost = 0;
-    block->chunks = 0;
-    file->queued_blocks--;
+    struct disk_file *file = file_of_block(block);
+    uint32_t cost = kept ? segment_block_cost(&file->pins->layout, block->index, kept) : 0;
+    account(file->disk, (int64_t)cost - block->node.cost);
+    file->used_blocks -= block->node.cost > 0 && cost == 0;
+    block->node.cost = cost;
+    block->chunks = kept;
+    block->is_verified &= kept != 0;
+}
+
+uint64_t index_pinned_chunks(struct disk_block *block)
+{
+    const struct pinned_segment *pins = file_of_block(block)->pins;
+    return pins && block->index < pins->layout.block_count
+               ? pins->blocks[block->index][PINS_OF_ANY_KIND]
+               : 0;
+}
+
+/* Returns true if the block has just joined the queues. */
+static bool requeue(struct disk_block *block)
+{
+    struct disk_file *file = file_of_block(block);
+    struct s3fifo_node *node = &block->node;
+    uint64_t pinned = index_pinned_chunks(block);
+    bool is_evictable = node->cost > 0 && (pinned == 0 || (block->chunks & ~pinned) != 0);
+    if (is_evictable == list_is_linked(&node->link))
+        return false;
+    if (is_evictable)
+        s3fifo_insert(&file->disk->fifo, node, index_hash(&file->id, block->index), node->cost);
+    else
+        s3fifo_remove(&file->disk->fifo, node);
+    return is_evictable;
+}
+
+/* What was just warmed counts as used, or the next few misses would push it out. */
+void index_set_pins(struct disk_file *file, struct pinned_segment *pins)
+{
+    file->pins = pins;
+    for (size_t i = 0; i < file->block_count; i++)
+        if (requeue(&file->blocks[i]))
+            s3fifo_touch(&file->blocks[i].node);
+}
+
+static void count_pins(const struct pinned_segment *pins, int64_t sign)
+{
+    if (!pins->disk)
+        return;
+    for (size_t tally = 0; tally < PIN_TALLY_COUNT; tally++)
+        pins->disk->pinned[tally] += (uint64_t)sign * pins->costs[tally];
+    metric_add(METRIC_DISK_PINNED_BYTES, sign * (int64_t)pins->costs[PINS_OF_ANY_KIND]);
+}
+
+void index_place_pins(struct pinned_segment *pins, struct disk *disk)
+{
+    count_pins(pins, -1);
+    pins->disk = disk;
+    for (size_t tally = 0; tally < PIN_TALLY_COUNT; tally++) {
+        uint64_t cost = 0;
+        for (size_t i = 0; i < pins->layout.block_count; i++)
+            cost += segment_block_cost(&pins->layout, i, pins->blocks[i][tally]);
+        pins->costs[tally] = cost > 0 ? cost + segment_overhead(&pins->layout) : 0;
+    }
+    count_pins(pins, 1);
 }
 
 struct handle *index_remove(struct disk_file *file)
 {
     struct store *store = file->disk->store;
     for (size_t i = 0; i < file->block_count; i++) {
-        if (list_is_linked(&file->blocks[i].node.link)) {
+        if (list_is_linked(&file->blocks[i].node.link))
             s3fifo_remove(&file->disk->fifo, &file->blocks[i].node);
-            clear_block(file, &file->blocks[i]);
-        }
+        shrink_block(&file->blocks[i], 0);
     }
     struct handle *handle = detach_handle(file);
     hash_table_remove(&store->files, &file->link);
@@ -110,15 +211,30 @@ void index_add_chunks(struct disk_file *file, size_t block, uint64_t chunks, uin
 {
     struct s3fifo_node *node = &file->blocks[block].node;
     file->blocks[block].chunks |= chunks;
-    if (cost <= node->cost)
-        return;
-    account(file->disk, cost - node->cost);
-    if (list_is_linked(&node->link)) {
-        s3fifo_set_cost(&file->disk->fifo, node, cost);
-    } else {
-        s3fifo_insert(&file->disk->fifo, node, hash_of(&file->id, block), cost);
-        file->queued_blocks++;
+    if (cost > node->cost) {
+        account(file->disk, cost - node->cost);
+        file->used_blocks += node->cost == 0;
+        if (list_is_linked(&node->link))
+            s3fifo_set_cost(&file->disk->fifo, node, cost);
+        else
+            node->cost = cost;
     }
+    requeue(&file->blocks[block]);
+}
+
+void index_forget_chunks(struct disk_block *block, uint64_t chunks)
+{
+    block->chunks &= ~chunks;
+    if (block->is_verified)
+        file_of_block(block)->disk->store->losses++;
+    block->is_verified = false;
+}
+
+struct handle *index_forget_file(struct disk_file *file)
+{
+    for (size_t i = 0; i < file->block_count; i++)
+        index_forget_chunks(&file->blocks[i], UINT64_MAX);
+    return detach_handle(file);
 }
 
 struct disk_block *index_evict(struct disk *disk)
@@ -127,7 +243,7 @@ struct disk_block *index_evict(struct disk *disk)
     if (!node)
         return NULL;
     struct disk_block *block = CONTAINER_OF(node, struct disk_block, node);
-    clear_block(file_of_block(block), block);
+    shrink_block(block, block->chunks & index_pinned_chunks(block));
     return block;
 }
 
@@ -218,8 +334,12 @@ static int open_direct(int fd)
 
 int handle_data_fd(struct handle *handle, const void *bytes, size_t length)
 {
-    if (length != BLOCK_SIZE || (uintptr_t)bytes % PAGE_BYTES != 0)
-        return handle->fd;
+    bool is_whole_block = length == BLOCK_SIZE && (uintptr_t)bytes % PAGE_BYTES == 0;
+    return is_whole_block ? handle_direct_fd(handle) : handle->fd;
+}
+
+int handle_direct_fd(struct handle *handle)
+{
     int untried = DIRECT_UNTRIED;
     if (handle->direct_fd == untried) {
         int direct = open_direct(handle->fd);
@@ -237,4 +357,16 @@ void disk_report(const struct disk *disk, const char *action, const struct file_
     error_errno(&err, number, "cannot %s %s/%s", action, disk->path, name);
     log_warn("%s", err.message);
     metric_add(METRIC_DISK_ERRORS, 1);
+}
+
+void disk_report_damage(const struct disk *disk, const struct file_id *id, int number)
+{
+    if (number != 0 && number != ENODATA) {
+        disk_report(disk, "read", id, number);
+        return;
+    }
+    char name[FILE_NAME_SIZE];
+    file_name(id, name);
+    log_warn("%s/%s failed a checksum; those bytes will be fetched again", disk->path, name);
+    metric_add(METRIC_CHECKSUM_FAILURES_DISK, 1);
 }

@@ -3,10 +3,9 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "base/file.h"
-#include "base/log.h"
 #include "base/metrics.h"
 #include "cache/disk/folder.h"
+#include "cache/disk/pin_table.h"
 #include "cache/disk/writer.h"
 #include "config/settings.h"
 
@@ -50,14 +49,18 @@ static void start_scans(struct store *store)
 struct store *store_open(const struct disk_list *disks, struct budget *budget, struct error *err)
 {
     struct store *store = calloc(1, sizeof *store + disks->count * sizeof store->disks[0]);
-    if (!store || !hash_table_init(&store->files)) {
+    if (!store || !hash_table_init(&store->files) || !hash_table_init(&store->pinned)) {
+        if (store)
+            hash_table_free(&store->files);
         free(store);
         error_no_memory(err);
         return NULL;
     }
     store->budget = budget;
     pthread_mutex_init(&store->lock, NULL);
+    pthread_mutex_init(&store->pins_lock, NULL);
     list_init(&store->handles);
+    list_init(&store->pin_sets);
     for (size_t i = 0; i < disks->count; i++) {
         struct disk *disk = &store->disks[store->disk_count++];
         disk->store = store;
@@ -70,12 +73,19 @@ struct store *store_open(const struct disk_list *disks, struct budget *budget, s
             return NULL;
         }
     }
+    if (!pin_files_load(store, err)) {
+        store_close(store);
+        return NULL;
+    }
     start_scans(store);
     return store;
 }
 
 static void clear_index(struct store *store)
 {
+    LIST_EACH (link, &store->pin_sets)
+        pin_set_free(store, CONTAINER_OF(link, struct pin_set, link));
+    hash_table_free(&store->pinned);
     for (size_t i = 0; i <= store->files.mask; i++)
         while (store->files.buckets[i])
             handle_release(
@@ -99,6 +109,7 @@ void store_close(struct store *store)
         s3fifo_free(&store->disks[i].fifo);
     }
     pthread_mutex_destroy(&store->lock);
+    pthread_mutex_destroy(&store->pins_lock);
     free(store);
 }
 
@@ -120,23 +131,13 @@ bool store_is_scanning(const struct store *store)
     return store->scans_left > 0;
 }
 
-/* Under the lock. */
-static struct disk_block *find_block(struct store *store, const struct version *version,
-                                     uint64_t offset)
-{
-    struct file_id id = segment_id(version, offset);
-    struct disk_file *file = index_find(store, &id);
-    size_t block = offset % SEGMENT_SIZE / BLOCK_SIZE;
-    return file && block < file->block_count ? &file->blocks[block] : NULL;
-}
-
 enum store_presence store_presence(struct store *store, const struct version *version,
                                    uint64_t offset, uint64_t end)
 {
     bool is_scanning = store->scans_left > 0;
     uint64_t wanted = chunk_mask(offset, end);
     pthread_mutex_lock(&store->lock);
-    const struct disk_block *block = find_block(store, version, offset);
+    const struct disk_block *block = index_find_block(store, version, offset);
     enum store_presence presence = !block ? (is_scanning ? STORE_MAY_HAVE : STORE_LACKS)
                                    : (block->chunks & wanted) == wanted ? STORE_HAS
                                                                         : STORE_LACKS;
@@ -147,10 +148,10 @@ enum store_presence store_presence(struct store *store, const struct version *ve
 void store_touch(struct store *store, const struct version *version, uint64_t offset)
 {
     pthread_mutex_lock(&store->lock);
-    struct disk_block *block = find_block(store, version, offset);
+    struct disk_block *block = index_find_block(store, version, offset);
     struct disk_file *record =
         index_find(store, &(struct file_id){version->name_key, RECORD_NUMBER});
-    if (block && !version->retired)
+    if (block && !version_is_obsolete(version))
         s3fifo_touch(&block->node);
     if (record)
         s3fifo_touch(&record->blocks[0].node);
@@ -170,74 +171,6 @@ void store_doom(struct store *store, const struct version *version)
         if (!file && version->size == SIZE_UNKNOWN)
             return;
     }
-}
-
-/* Fails with errno set, or with errno 0 for a wrong checksum. */
-static bool read_verified(struct handle *handle, const struct version *version, uint64_t offset,
-                          size_t length, uint8_t *into)
-{
-    struct segment_layout layout = segment_layout(version, segment_id(version, offset).number);
-    uint64_t within = offset % SEGMENT_SIZE;
-    uint64_t checksums[BLOCK_PAGES];
-    size_t pages = divide_up(length, PAGE_BYTES);
-    if (!file_read_at(handle->fd, checksums, pages * sizeof checksums[0],
-                      layout.checksums_at + within / PAGE_BYTES * sizeof checksums[0]) ||
-        !file_read_at(handle_data_fd(handle, into, length), into, length, layout.data_at + within))
-        return false;
-    errno = 0;
-    for (size_t i = 0; i < pages; i++)
-        if (checksums[i] != page_checksum(version, offset + i * PAGE_BYTES, into + i * PAGE_BYTES,
-                                          min_u64(PAGE_BYTES, length - i * PAGE_BYTES)))
-            return false;
-    return true;
-}
-
-static void report_damage(const struct disk *disk, const struct file_id *id, int number)
-{
-    if (number != 0 && number != ENODATA) {
-        disk_report(disk, "read", id, number);
-        return;
-    }
-    char name[FILE_NAME_SIZE];
-    file_name(id, name);
-    log_warn("%s/%s failed a checksum; those bytes will be fetched again", disk->path, name);
-    metric_add(METRIC_CHECKSUM_FAILURES_DISK, 1);
-}
-
-/* Chunks that were evicted while they were being read are gone, not damaged. */
-static void forget_chunks(struct store *store, const struct version *version, uint64_t offset,
-                          uint64_t end, int number)
-{
-    uint64_t chunks = chunk_mask(offset, end);
-    bool is_passing = number == EMFILE || number == ENFILE || number == ENOMEM;
-    pthread_mutex_lock(&store->lock);
-    struct disk_block *block = find_block(store, version, offset);
-    const struct disk *disk =
-        block && (block->chunks & chunks) == chunks ? file_of_block(block)->disk : NULL;
-    if (disk && !is_passing)
-        block->chunks &= ~chunks;
-    pthread_mutex_unlock(&store->lock);
-    struct file_id id = segment_id(version, offset);
-    if (disk)
-        report_damage(disk, &id, number);
-}
-
-bool store_read(struct store *store, const struct version *version, uint64_t offset, uint64_t end,
-                uint8_t *into)
-{
-    struct file_id id = segment_id(version, offset);
-    folder_find_early(store, &id);
-    if (store_presence(store, version, offset, end) != STORE_HAS)
-        return false;
-    struct handle *handle = handle_open(store, &id, false);
-    bool ok = handle && read_verified(handle, version, offset, end - offset, into);
-    int number = errno;
-    handle_release(handle);
-    if (ok)
-        store_touch(store, version, offset);
-    else
-        forget_chunks(store, version, offset, end, number);
-    return ok;
 }
 
 bool store_has_all(struct store *store, const struct version *version)
@@ -278,7 +211,7 @@ bool store_get_record(struct store *store, const struct key *key, struct buffer 
     if (ok)
         buffer_append_text(out, record);
     else if (disk && (is_read || errno != ENOENT))
-        report_damage(disk, &id, is_read ? 0 : errno);
+        disk_report_damage(disk, &id, is_read ? 0 : errno);
     buffer_free(&bytes);
     return ok && !out->failed;
 }

@@ -34,7 +34,7 @@ enum store_presence store_presence(struct store *store, const struct version *ve
                                    uint64_t offset, uint64_t end);
 /* Counts a use of the block at this offset. */
 void store_touch(struct store *store, const struct version *version, uint64_t offset);
-/* Makes the version's blocks the next to be evicted. */
+/* Makes the version's blocks the next to be evicted, but for what is pinned. */
 void store_doom(struct store *store, const struct version *version);
 /* Queues the whole chunks among these bytes, and takes over the span's reference. The version must
  * live until that is released. */

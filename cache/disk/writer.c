@@ -6,7 +6,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "base/checksum.h"
 #include "base/file.h"
 #include "base/metrics.h"
 #include "cache/disk/folder.h"
@@ -42,22 +41,38 @@ static void remove_file(struct disk_file *file)
 }
 
 /* The space goes before the bits, so that a crash between the two leaks none. */
-static bool punch_block(struct disk_file *file, size_t block)
+static bool punch_block(struct disk_file *file, size_t block, uint64_t kept)
 {
-    uint64_t none = 0;
     struct handle *handle = handle_open(file->disk->store, &file->id, false);
-    bool ok = handle &&
-              fallocate(handle->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
-                        (off_t)(file->data_at + block * BLOCK_SIZE), BLOCK_SIZE) == 0 &&
-              file_write_at(handle->fd, &none, sizeof none, file->chunks_at + block * sizeof none);
+    bool ok = handle != NULL;
+    uint64_t holes = ~kept;
+    for (struct chunk_run run; ok && chunk_run_take(&holes, BLOCK_CHUNK_COUNT, &run);)
+        ok = fallocate(handle->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                       (off_t)(file->data_at + block * BLOCK_SIZE + run.offset),
+                       (off_t)(run.end - run.offset)) == 0;
+    uint64_t bits = htole64(kept);
+    ok = ok && file_write_at(handle->fd, &bits, sizeof bits, file->chunks_at + block * sizeof bits);
     handle_release(handle);
     return ok;
 }
 
-/* For a block that the index no longer counts. Where holes cannot be made, the whole file goes. */
+/* Frees what the index no longer counts of a block. Where holes cannot be made, the whole file
+ * goes, unless it has pins. */
 static void free_block(struct disk_file *file, size_t block)
 {
-    if (file->queued_blocks == 0 || !punch_block(file, block))
+    struct store *store = file->disk->store;
+    pthread_mutex_lock(&store->lock);
+    uint64_t kept = file->blocks[block].chunks;
+    pthread_mutex_unlock(&store->lock);
+    if (file->used_blocks > 0 && punch_block(file, block, kept))
+        return;
+    int number = errno;
+    pthread_mutex_lock(&store->lock);
+    bool must_stay = file->used_blocks > 0 && file->pins;
+    pthread_mutex_unlock(&store->lock);
+    if (must_stay)
+        disk_report(file->disk, "free a block of", &file->id, number);
+    else
         remove_file(file);
 }
 
@@ -142,13 +157,9 @@ static bool write_chunks(struct handle *handle, const struct change *change,
                          const struct segment_layout *layout, uint64_t chunks)
 {
     uint64_t block_start = round_down(change->offset, BLOCK_SIZE);
-    for (uint64_t first = 0, last; first < 64; first = last + 1) {
-        for (last = first; last < 64 && chunks >> last & 1;)
-            last++;
-        uint64_t end =
-            min_u64(block_start + last * CHUNK_SIZE, change->offset + change->bytes.length);
-        if (last > first &&
-            !write_run(handle, change, layout, block_start + first * CHUNK_SIZE, end))
+    for (struct chunk_run run; chunk_run_take(&chunks, BLOCK_CHUNK_COUNT, &run);) {
+        uint64_t end = min_u64(block_start + run.end, change->offset + change->bytes.length);
+        if (!write_run(handle, change, layout, block_start + run.offset, end))
             return false;
     }
     return true;
@@ -258,23 +269,12 @@ static void write_record(struct change *change)
     }
 }
 
-/* Where the file is; or else a disk that its name picks, in proportion to the disks' sizes. */
 static struct disk *choose_disk(struct store *store, const struct file_id *id)
 {
     pthread_mutex_lock(&store->lock);
-    const struct disk_file *file = index_find(store, id);
-    struct disk *disk = file ? file->disk : NULL;
+    struct disk *disk = index_home(store, id);
     pthread_mutex_unlock(&store->lock);
-    if (disk)
-        return disk;
-    double point =
-        (double)scramble(key_hash(&id->key) + id->number) / 0x1p64 * (double)store_capacity(store);
-    for (disk = store->disks; disk < store->disks + store->disk_count - 1; disk++) {
-        point -= (double)disk->limit;
-        if (point < 0)
-            break;
-    }
-    return disk;
+    return disk ? disk : index_usual_disk(store, id);
 }
 
 static void run_change(struct task *task)

@@ -16,6 +16,7 @@ struct batch_item {
 struct bytes_answer {
     struct answer answer;
     struct version *version;
+    bool freezes; /* It counts in the version's `frozen`. */
     struct read_options options;
     struct batch_item *items;
     size_t count;
@@ -71,7 +72,11 @@ static bool begin(struct answer *answer, struct decoder *in, struct error *err)
         return false;
     bytes->options.wake = answer->wake;
     bytes->options.priority = (enum priority)min_u64(decode_u64(in), PRIORITY_BACKGROUND);
-    bytes->options.reach = decode_u64(in) ? REACH_CACHE : REACH_ORIGIN;
+    uint64_t kind = decode_u64(in);
+    bytes->options.reach = kind == READ_QUESTION ? REACH_CACHE : REACH_ORIGIN;
+    bytes->freezes = kind == READ_FROZEN;
+    if (bytes->freezes)
+        bytes->version->frozen++;
     uint64_t count = decode_u64(in);
     if (count == 0 || count > READ_RANGES_MAX)
         return error_set(err, ERROR_INVALID, "a read has from 1 to %d ranges", READ_RANGES_MAX);
@@ -175,6 +180,8 @@ static void close_reads(struct answer *answer)
     for (size_t i = 0; i < bytes->count; i++)
         gather_close(bytes->items[i].gather);
     ref_release(bytes->memory.owner);
+    if (bytes->freezes)
+        bytes->version->frozen--;
     version_release(bytes->version);
 }
 

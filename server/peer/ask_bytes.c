@@ -179,7 +179,9 @@ static void send_drafts(struct peers *peers, struct list *drafts, bool are_hedge
         struct buffer *body = &read->call.body;
         version_encode(read->version, body);
         encode_u64(body, priority_of(&read->call));
-        encode_u64(body, read->call.lane == CALL_QUESTION);
+        encode_u64(body, read->call.lane == CALL_QUESTION ? READ_QUESTION
+                         : read->version->frozen > 0      ? READ_FROZEN
+                                                          : READ_PLAIN);
         encode_u64(body, range_count(read));
         for (size_t i = 0; i < range_count(read); i++) {
             encode_u64(body, range_at(read, i)->offset);
@@ -217,13 +219,17 @@ static void route(struct peers *peers, struct want *want, struct list *drafts)
     finish_if_whole(want);
     if (!want->fill)
         return;
+    const struct view *view = peers_view(peers);
+    bool is_forwarded = want->fill->reach == REACH_ANYWHERE;
     struct itinerary itinerary;
-    if (want->fill->reach == REACH_ANYWHERE)
-        itinerary_to_owners(peers_view(peers), &want->place, true, &itinerary);
+    if (is_forwarded)
+        itinerary_to_owners(view, &want->place, true, &itinerary);
     else
-        itinerary_to_holders(peers_view(peers), &want->place, &itinerary);
-    while (want->step < itinerary.count) {
-        struct stop stop = itinerary.stops[want->step++];
+        itinerary_to_holders(view, &want->place, &itinerary);
+    /* The origin may no longer have a frozen version. */
+    bool asks_all = !is_forwarded && want->fill->version->frozen > 0;
+    for (struct stop stop;
+         itinerary_next(&itinerary, view, &want->place, asks_all, &want->step, &stop);) {
         if (member_can_serve(stop.member, &want->place) &&
             add_to_draft(peers, drafts, stop, want)) {
             fill_set_tier(want->fill, TIER_PEER);
@@ -279,12 +285,14 @@ static void follow_up(struct read_call *read, struct want *want, enum call_outco
 {
     bool is_owners_word = outcome == CALL_DECLINED && read->call.lane != CALL_QUESTION;
     enum error_kind answer = is_owners_word ? failure->kind : ERROR_NONE;
-    if (outcome == CALL_CLOSED || answer == ERROR_CHANGED || answer == ERROR_FORBIDDEN) {
+    bool is_gone = answer == ERROR_CHANGED || answer == ERROR_FORBIDDEN;
+    if (outcome == CALL_CLOSED || (is_gone && read->version->frozen == 0)) {
         fill_fail(take_fill(want), failure);
         return;
     }
-    /* The origin may be out of this owner's reach alone, so one more node tries: this one. */
-    if (answer == ERROR_UPSTREAM || answer == ERROR_TIMEOUT)
+    /* The origin, or a member with a frozen version, may be out of this owner's reach alone. So one
+     * more node tries: this one. */
+    if (is_gone || answer == ERROR_UPSTREAM || answer == ERROR_TIMEOUT)
         want->step = SIZE_MAX;
     route(read->call.peers, want, drafts);
 }

@@ -56,13 +56,18 @@ void itinerary_to_owners(const struct view *view, const struct place *place, boo
         out->stops[out->count++] = (struct stop){owners.members[i], false};
 }
 
+static bool has_stop(const struct itinerary *itinerary, const struct member *member)
+{
+    for (size_t i = 0; i < itinerary->count; i++)
+        if (itinerary->stops[i].member == member)
+            return true;
+    return false;
+}
+
 static void add_questions(const struct owners *owners, size_t most, struct itinerary *out)
 {
     for (size_t i = 0; i < owners->count && i < most && out->count < QUESTIONS_MAX; i++) {
-        bool is_new = !owners->members[i]->is_self;
-        for (size_t j = 0; j < out->count; j++)
-            is_new &= out->stops[j].member != owners->members[i];
-        if (is_new)
+        if (!owners->members[i]->is_self && !has_stop(out, owners->members[i]))
             out->stops[out->count++] = (struct stop){owners->members[i], true};
     }
 }
@@ -77,6 +82,37 @@ void itinerary_to_holders(const struct view *view, const struct place *place, st
     }
     struct owners current = owners_in(&view->current, place);
     add_questions(&current, current.replicas, out);
+}
+
+/* The owners and stand-ins of the current ring, and then the rest. NULL for one that came before.
+ */
+static struct member *likeliest(const struct view *view, const struct owners *owners, size_t rank)
+{
+    if (rank < owners->count)
+        return owners->members[rank];
+    struct member *member = view->entries[rank - owners->count].member;
+    for (size_t i = 0; i < owners->count; i++)
+        if (owners->members[i] == member)
+            return NULL;
+    return member;
+}
+
+bool itinerary_next(const struct itinerary *itinerary, const struct view *view,
+                    const struct place *place, bool asks_all, size_t *step, struct stop *out)
+{
+    if (*step < itinerary->count) {
+        *out = itinerary->stops[(*step)++];
+        return true;
+    }
+    if (!asks_all)
+        return false;
+    struct owners owners = owners_in(&view->current, place);
+    while (*step < itinerary->count + owners.count + view->count) {
+        *out = (struct stop){likeliest(view, &owners, (*step)++ - itinerary->count), true};
+        if (out->member && !out->member->is_self && !has_stop(itinerary, out->member))
+            return true;
+    }
+    return false;
 }
 
 struct member *place_other_replica(const struct view *view, const struct place *place,

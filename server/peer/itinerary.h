@@ -42,6 +42,11 @@ void itinerary_to_owners(const struct view *view, const struct place *place, boo
 void itinerary_to_holders(const struct view *view, const struct place *place,
                           struct itinerary *out);
 
+/* The stop at *step, which it advances; false after the last. With `asks_all`, the itinerary is
+ * followed by a question to every other member, the likeliest first. */
+bool itinerary_next(const struct itinerary *itinerary, const struct view *view,
+                    const struct place *place, bool asks_all, size_t *step, struct stop *out);
+
 /* A replica to ask as well when `slow` is slow; or NULL. */
 struct member *place_other_replica(const struct view *view, const struct place *place,
                                    const struct member *slow);

@@ -25,6 +25,13 @@ enum frame_kind {
     FRAME_FAILURE, /* Last. An error's kind and message. */
 };
 
+/* How far the member may go for a read. Sent by number. */
+enum read_kind {
+    READ_PLAIN,
+    READ_QUESTION, /* Its cache alone. */
+    READ_FROZEN,   /* Every other member too, though it may not know why. */
+};
+
 struct frame_head {
     enum frame_kind kind;
     size_t length;

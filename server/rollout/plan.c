@@ -162,6 +162,8 @@ static void destroy(struct ref *ref)
 {
     struct plan *plan = CONTAINER_OF(ref, struct plan, ref);
     for (size_t i = 0; i < plan->file_count; i++) {
+        if (plan->files[i].object && plan->terms.is_pinned)
+            plan->files[i].object->version->frozen--;
         object_release(plan->files[i].object);
         free((void *)plan->files[i].ranges);
     }
@@ -259,7 +261,10 @@ static bool decode_files(struct cache *cache, struct decoder *in, struct plan *p
                          struct error *err)
 {
     for (size_t i = 0; i < plan->file_count; i++) {
-        if (!decode_file(cache, in, &plan->files[i], err))
+        bool ok = decode_file(cache, in, &plan->files[i], err);
+        if (plan->files[i].object && plan->terms.is_pinned)
+            plan->files[i].object->version->frozen++;
+        if (!ok)
             return false;
         if (i > 0 && compare_files(&plan->files[i - 1], &plan->files[i]) >= 0)
             return damaged(err);

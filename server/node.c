@@ -8,6 +8,7 @@
 #include "server/admin/runner.h"
 #include "server/cluster/cluster.h"
 #include "server/peer/peers.h"
+#include "server/rollout/keeper.h"
 #include "server/routes/router.h"
 
 bool node_check_settings(const struct settings *settings, struct error *err)
@@ -41,6 +42,9 @@ static bool open_parts(struct node *node, struct error *err)
         return false;
     node->runner = runner_open(node, err);
     if (!node->runner)
+        return false;
+    node->keeper = keeper_open(node, err);
+    if (!node->keeper)
         return false;
     node->server = server_create(settings, router_dispatch, node, err);
     if (!node->server || !server_start(node->server, err))
@@ -88,6 +92,7 @@ void node_close(struct node *node)
     runner_stop(node->runner);
     pool_destroy(node->compute);
     peers_stop_draining(node->peers);
+    keeper_close(node->keeper);
     cache_close(node->cache);
     cluster_close(node->cluster);
     runner_close(node->runner);

@@ -15,6 +15,7 @@ struct node {
     struct cluster *cluster; /* Who the members are. NULL for a node alone. */
     struct peers *peers;     /* Reads from them. NULL for a node alone. */
     struct runner *runner;   /* Runs admin operations. */
+    struct keeper *keeper;   /* Holds this node's share of releases and warm-ups. */
     struct server *server;   /* For the opening thread alone. */
     atomic_bool stopping;
 };

@@ -15,7 +15,6 @@
 #include "cache/disk/pin_table.h"
 
 #define PINS_FOLDER "pins"
-#define PINS_DRAFT PINS_FOLDER "/draft"
 #define PIN_FILE_MAX (256 * MIB)
 
 static void name_of(const struct key *id, char name[static FILE_NAME_SIZE])
@@ -140,19 +139,15 @@ bool pin_files_load(struct store *store, struct error *err)
 /* Also syncs the folders that lead to the segments. False with errno set. */
 static bool save_copy(const struct disk *disk, const char *name, struct text bytes)
 {
-    int folder = disk->folder_fd;
-    mkdirat(folder, PINS_FOLDER, 0700); /* A real failure shows at the next step. */
-    int fd =
-        openat(folder, PINS_DRAFT, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOFOLLOW, 0600);
-    if (fd < 0)
-        return false;
-    bool ok = file_write_at(fd, bytes.data, bytes.length, 0) && fdatasync(fd) == 0;
+    mkdirat(disk->folder_fd, PINS_FOLDER, 0700); /* A real failure shows at the next step. */
+    struct buffer path = {0};
+    buffer_printf(&path, "%s/%s", disk->path, name);
+    bool ok = !path.failed && file_replace(path.data, bytes.data, bytes.length) &&
+              folder_sync(disk, "segments") && folder_sync(disk, ".");
     int number = errno;
-    close(fd);
+    buffer_free(&path);
     errno = number;
-    return ok && renameat(folder, PINS_DRAFT, folder, name) == 0 &&
-           folder_sync(disk, PINS_FOLDER) && folder_sync(disk, "segments") &&
-           folder_sync(disk, ".");
+    return ok;
 }
 
 bool pin_files_save(struct store *store, struct pin_set *set, struct error *err)

@@ -9,6 +9,9 @@
     X(drain_get, BY_GET, "/v1/drain/{node}") \
     X(drain_post, BY_POST, "/v1/drain/{node}") \
     X(drain_here, BY_PEERS, NULL) \
+    X(keeper_reserve, BY_PEERS, NULL) \
+    X(keeper_cancel, BY_PEERS, NULL) \
+    X(keeper_report, BY_PEERS, NULL) \
     /* End of the table. */
 /* clang-format on */
 

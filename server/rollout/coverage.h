@@ -11,6 +11,7 @@
 /* How long a reservation waits for its plan. */
 #define RESERVATION_MS (2 * MINUTE_MS)
 
+struct census;
 struct node;
 
 /* A dry run, which changes nothing. The caller owns the result; NULL, with err, if memory runs out.
@@ -28,7 +29,7 @@ void coverage_cancel(struct node *node, const struct plan *plan);
 
 enum coverage_state {
     COVERAGE_COMPLETE, /* All agree on the ring, and every owner has verified its share. */
-    COVERAGE_PARTIAL,  /* Still warming; or degraded, if it was complete once. */
+    COVERAGE_PARTIAL,  /* Warming, or moving to new owners; degraded only with short_bytes. */
 };
 
 struct coverage {
@@ -56,5 +57,7 @@ struct coverage {
 /* False, with err, only if memory runs out. */
 bool coverage_check(struct node *node, const struct plan *plan, struct coverage *out,
                     struct error *err);
+/* What it makes of the reports, without I/O. False if memory runs out. */
+bool coverage_judge(const struct census *census, const struct plan *plan, struct coverage *out);
 
 #endif

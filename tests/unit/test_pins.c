@@ -222,13 +222,13 @@ static void test_damage_costs_only_the_chunk_that_it_is_in(void **state)
     assert_false(store_read(store, version, 0, BLOCK_SIZE, block));
     assert_int_equal(store_losses(store), 1);
     assert_false(store_block_state(store, version, 0).is_verified);
-    assert_holds(version, ALL & ~8U);
+    assert_holds(version, ALL - 8);
     stop();
 
     spoil(path, 0);
     start("--disk=a:20M", NULL);
     version = version_of("release", 1);
-    assert_holds(version, ALL & ~8U);
+    assert_holds(version, ALL - 8);
     assert_int_equal(unlink(path), 0);
     assert_holds(version, 0);
     assert_holds(write_all(version), ALL);

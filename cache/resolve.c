@@ -5,6 +5,7 @@
 #include "base/metrics.h"
 #include "cache/inquiry.h"
 #include "cache/parts.h"
+#include "cache/piece.h"
 
 /* With a stale object at hand, an origin that takes longer than this counts as down. */
 #define PATIENCE_MS (3 * SECOND_MS)
@@ -92,6 +93,14 @@ static void leave_inquiry(struct resolve *resolve)
     object_release(resolve->fallback);
     resolve->inquiry = NULL;
     resolve->fallback = NULL;
+}
+
+void resolve_release_block(struct resolve *resolve)
+{
+    const struct piece *first =
+        resolve->object && resolve->inquiry ? resolve->inquiry->first_bytes : NULL;
+    if (first && first->capacity > CHUNK_SIZE)
+        leave_inquiry(resolve);
 }
 
 void resolve_close(struct resolve *resolve)
@@ -291,7 +300,7 @@ static enum flow advance(struct resolve *resolve, struct error *err)
                 return FLOW_ERROR;
             continue;
         }
-        switch (resolve->inquiry->state) {
+        switch (atomic_load(&resolve->inquiry->state)) {
         case INQUIRY_RUNNING:
             return FLOW_WAIT;
         case INQUIRY_LOADED:

@@ -41,6 +41,9 @@ const struct object *resolve_object(const struct resolve *resolve);
 enum resolution resolve_resolution(const struct resolve *resolve);
 /* The farthest tier that the look-up needed. */
 enum tier resolve_tier(const struct resolve *resolve);
+/* Call it once a read has been polled, and so holds what it needs. A stream's first bytes are a
+ * whole block, and replies that each kept one would leave no room for their second. */
+void resolve_release_block(struct resolve *resolve);
 /* Keep it open while reading: it holds the first bytes, which came with the look-up. At any
  * time; accepts NULL. */
 void resolve_close(struct resolve *resolve);

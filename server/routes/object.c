@@ -166,6 +166,8 @@ static enum flow select_ranges(struct download *download, struct error *err)
     struct version *version = download->object->version;
     struct read_options options = read_options_for(download);
     enum flow flow = route_await_size(version, &download->measurer, &options, err);
+    if (download->measurer)
+        resolve_release_block(download->resolve);
     if (flow != FLOW_END)
         return flow;
 
@@ -231,6 +233,7 @@ static enum flow decide(struct download *download, struct error *err)
 static enum flow await_first_byte(struct download *download, struct error *err)
 {
     enum flow flow = object_body_poll(&download->body, err);
+    resolve_release_block(download->resolve);
     if (flow == FLOW_WAIT || flow == FLOW_ERROR)
         return flow;
     add_headers(download, reader_tier(download->body.reader));

@@ -233,6 +233,8 @@ enum flow header_poll(struct header *header, struct error *err)
         return FLOW_ERROR;
     }
     enum flow flow = advance(header, err);
+    if (flow != FLOW_WAIT || header->measurer)
+        resolve_release_block(header->resolve);
     if (flow == FLOW_ERROR) {
         header->failure = malloc(sizeof *err);
         if (header->failure) /* Without it the next poll tries again, which is safe. */

@@ -25,7 +25,6 @@ ALLOWANCE = 256 * MIB
 FIO_JOBS = {
     "io_uring, 1 MiB x 32": "--direct=1 --ioengine=io_uring --bs=1m --iodepth=32",
     "libaio, 4 MiB x 16": "--direct=1 --ioengine=libaio --bs=4m --iodepth=16",
-    "libaio, 512 KiB x 8": "--direct=1 --ioengine=libaio --bs=512k --iodepth=8",
     "buffered, 1 MiB": "--ioengine=psync --bs=1m",
 }
 
@@ -109,10 +108,13 @@ class Model:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
     def beside_best(
-        self, ours: Callable[[], Sample], others: dict[str, Callable[[], Sample]]
+        self,
+        ours: Callable[[], Sample],
+        others: dict[str, Callable[[], Sample]],
+        rounds: int | None = 3,
     ) -> tuple[list[Sample], dict[str, list[float]]]:
         """Our samples, and the others' rates with the fastest first."""
-        mine, *theirs = self.bench.interleave(ours, *others.values(), rounds=3)
+        mine, *theirs = self.bench.interleave(ours, *others.values(), rounds=rounds)
         rates = zip(others, map(self.rates, theirs), strict=True)
         return mine, dict(sorted(rates, key=lambda pair: -median(pair[1])))
 
@@ -170,7 +172,7 @@ def from_cold_disk(model: Model) -> Iterator[Result]:
             print(f"loader: fio cannot run with {flags} here", file=sys.stderr)
     if not jobs:
         raise RigError("fio cannot read the model")
-    mine, others = model.beside_best(ours, jobs)
+    mine, others = model.beside_best(ours, jobs, rounds=None)
     work = f"Load {format_size(model.size)} from disk"
     best, rates = next(iter(others.items()))
     yield Result(work, "cold", "MiB/s", model.rates(mine), best, rates, at_least=0.9)

@@ -11,7 +11,18 @@ import subprocess
 import pytest
 from safetensors.numpy import save
 
-from support import BINARY, BLOCK, KIB, MIB, PATIENCE, content, nearshard, wait_until, write_file
+from support import (
+    BINARY,
+    BLOCK,
+    KIB,
+    MIB,
+    PATIENCE,
+    content,
+    nearshard,
+    reserve_port,
+    wait_until,
+    write_file,
+)
 from support.loading import sharded, tensor, write_files
 from support.node import environment
 
@@ -357,6 +368,27 @@ def test_tls_is_verified(start_origin, origin, certificates, out):
     secure.redirect_to = origin.url
     trust = {"SSL_CERT_FILE": str(certificates.ca)}
     assert "https to plain http" in load(f"{secure}/a.bin", out, env=trust, status=1).stderr
+
+
+def test_a_client_certificate_is_shown(start_nginx, start_origin, certificates, tmp_path, out):
+    cert, key, port = tmp_path / "client.pem", tmp_path / "client.key", reserve_port()
+    make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=client"
+    subprocess.run([*make.split(), "-out", cert, "-keyout", key], check=True, capture_output=True)
+    nginx = start_nginx(
+        directives=f"""listen 127.0.0.1:{port} ssl; ssl_certificate {certificates.cert};
+        ssl_certificate_key {certificates.key}; ssl_client_certificate {cert};
+        ssl_verify_client optional; if ($ssl_client_verify != SUCCESS) {{ return 403; }}"""
+    )
+    data = nginx.put("a.bin", content(SIZE))
+    url = f"https://127.0.0.1:{port}/a.bin"
+    env = {"NEARSHARD_CA_FILE": str(certificates.ca)}
+    assert "client certificate" in load(url, out, env=env, status=1).stderr
+    identity = ["--client-cert", cert, "--client-key", key]
+    load(url, out, *identity, env=env)
+    assert files_in(out) == {"a.bin": data}
+
+    front = start_origin(redirect_to=f"https://127.0.0.1:{port}")
+    assert "403" in load(f"{front}/a.bin", out, *identity, env=env, status=1).stderr
 
 
 def recorded_chunks(out):

@@ -279,6 +279,16 @@ class TestStreaming:
         with pytest.raises(ns.TransferError, match=r"m\.safetensors: tensor 'c'"):
             next(tensors)
 
+    def test_credentials_are_sent(self, ns, origin, url, tmp_path):
+        token = "t" * 20
+        origin.hook = lambda x: x.headers["Authorization"] != f"Bearer {token}" and x.respond(401)
+        with pytest.raises(PermissionError):
+            ns.list_tensors(url)
+        file = write_file(tmp_path / "token", token.encode())
+        headers = {"Authorization": f"Bearer {token}"}
+        for options in ({"token": token}, {"token_file": file}, {"headers": headers}):
+            assert ns.load_file(url, names="a", **options).keys() == {"a"}
+
     def test_a_change_is_its_own_error(self, ns, origin, url):
         tensors = ns.iter_tensors(url)
         origin.put("m.safetensors", origin.objects["m.safetensors"].data)

@@ -9,6 +9,7 @@
 #include "cache/origin/downstream.h"
 #include "cache/parts.h"
 #include "cache/prefetch.h"
+#include "cache/purges.h"
 #include "cache/ram/rows.h"
 
 #define HOUSEKEEPING_MS 100
@@ -87,7 +88,8 @@ struct cache *cache_open(const struct settings *settings, struct error *err)
     pthread_mutex_init(&cache->versions.lock, NULL);
     kept_init(&cache->kept_blocks, &cache->budget, RAM_BLOCKS);
     kept_init(&cache->kept_small, &cache->budget, RAM_SMALL);
-    if (open_ram(cache, err) && open_disks(cache, err) && open_origins(cache, err) &&
+    if (open_ram(cache, err) && open_disks(cache, err) &&
+        (cache->purges = purges_open(settings, err)) && open_origins(cache, err) &&
         start_background(cache, err))
         return cache;
     cache_close(cache);
@@ -109,6 +111,7 @@ static void stop_threads(struct cache *cache)
         origin_close(&cache->origins[i]);
     if (cache->peers)
         cache->peers->source.close(&cache->peers->source);
+    purges_close(cache->purges);
     store_close(cache->store);
     loop_destroy(cache->loop);
 }

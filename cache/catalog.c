@@ -5,6 +5,8 @@
 #include "base/checksum.h"
 #include "cache/disk/store.h"
 #include "cache/parts.h"
+#include "cache/piece.h"
+#include "cache/purges.h"
 
 enum {
     SHARD_COUNT = 32
@@ -120,6 +122,44 @@ static struct catalog_entry *add_entry(struct catalog_shard *shard, struct origi
     return entry;
 }
 
+/* It is not retired, since a release may still be serving it. */
+static void evict_first(struct version *version)
+{
+    pieces_doom(version);
+    if (version->cache->store)
+        store_doom(version->cache->store, version);
+}
+
+/* Look-ups in flight go on for those who already wait, but nobody else can join them. */
+static void forget_before(struct catalog_entry *entry, uint64_t generation)
+{
+    entry->generation = generation;
+    entry->missing_until = entry->failed_at = 0;
+    memset(entry->inquiries, 0, sizeof entry->inquiries);
+    if (!entry->object || entry->object->version->generation >= generation)
+        return;
+    evict_first(entry->object->version);
+    object_release(catalog_replace(entry, NULL));
+}
+
+static struct catalog_entry *apply_purges(struct catalog_entry *entry)
+{
+    struct purges *purges = entry->origin->cache->purges;
+    uint64_t digest = purges_digest(purges);
+    if (digest == entry->purges_digest)
+        return entry;
+    entry->purges_digest = digest;
+    uint64_t generation = purges_generation(purges, entry->origin, path_of(entry));
+    if (generation > entry->generation)
+        forget_before(entry, generation);
+    return entry;
+}
+
+static bool is_purged(const struct catalog_entry *entry, const struct object *object)
+{
+    return object->version->generation < entry->generation;
+}
+
 struct catalog_entry *catalog_lock(struct origin *origin, struct text path)
 {
     struct catalog *catalog = origin->cache->catalog;
@@ -129,12 +169,13 @@ struct catalog_entry *catalog_lock(struct origin *origin, struct text path)
     for (struct hash_link *link = hash_table_chain(&shard->table, hash); link; link = link->next) {
         struct catalog_entry *entry = CONTAINER_OF(link, struct catalog_entry, link);
         if (link->hash == hash && entry->origin == origin && text_equals(path_of(entry), path))
-            return entry;
+            return apply_purges(entry);
     }
     struct catalog_entry *entry = add_entry(shard, origin, path, hash);
-    if (!entry)
-        pthread_mutex_unlock(&shard->lock);
-    return entry;
+    if (entry)
+        return apply_purges(entry);
+    pthread_mutex_unlock(&shard->lock);
+    return NULL;
 }
 
 void catalog_unlock(struct catalog_entry *entry)
@@ -171,7 +212,9 @@ struct object *catalog_replace(struct catalog_entry *entry, struct object *objec
 
 void catalog_adopt_record(struct catalog_entry *entry, struct object *recorded)
 {
-    if (!entry->disk_checked && !entry->object)
+    if (recorded && is_purged(entry, recorded))
+        evict_first(recorded->version);
+    else if (!entry->disk_checked && !entry->object)
         entry->object = object_retain(recorded);
     entry->disk_checked = true;
 }
@@ -208,7 +251,7 @@ void catalog_offer(struct object *object)
     struct object *former = entry->object;
     bool is_later =
         former ? object->freshness.born > former->freshness.born : entry->checked_ns == 0;
-    is_later &= !catalog_is_held(entry);
+    is_later &= !catalog_is_held(entry) && !is_purged(entry, object);
     former = is_later && !version->retired ? catalog_replace(entry, object) : NULL;
     entry->disk_checked |= entry->object != NULL;
     catalog_unlock(entry);
@@ -230,7 +273,8 @@ void catalog_hold(struct object *object, bool replaces)
     if (!entry)
         return;
     struct object *former = NULL;
-    if (replaces || (entry->object && entry->object->version == version && !version->retired)) {
+    bool is_current = entry->object && entry->object->version == version && !version->retired;
+    if (is_current || (replaces && !is_purged(entry, object))) {
         version->retired = false;
         former = catalog_replace(entry, object);
         entry->is_held = entry->disk_checked = true;

@@ -34,9 +34,11 @@ struct catalog_entry {
     int64_t missing_until; /* A remembered 404. */
     int64_t failed_at;     /* When the origin last failed to answer; 0 after it has. */
     int64_t saved_at;
-    bool disk_checked; /* Its record, if there was one, has been loaded. */
-    bool is_private;   /* The last reply could not be stored, so look-ups are not shared. */
-    bool is_held;      /* See catalog_hold(). */
+    uint64_t generation;    /* Its object has at least this. */
+    uint64_t purges_digest; /* Of the log that the generation is from. */
+    bool disk_checked;      /* Its record, if there was one, has been loaded. */
+    bool is_private;        /* The last reply could not be stored, so look-ups are not shared. */
+    bool is_held;           /* See catalog_hold(). */
     uint16_t path_length;
     char path[];
 };
@@ -49,8 +51,8 @@ struct catalog *catalog_create(struct cache *cache);
 /* No look-up may be in flight. Accepts NULL. */
 void catalog_destroy(struct catalog *catalog);
 
-/* Finds or adds the entry and locks its shard. NULL, with nothing locked, if memory runs out. An
- * entry stays valid while it is locked or has an inquiry. */
+/* Finds or adds the entry, locks its shard and applies any new purge. NULL, with nothing locked, if
+ * memory runs out. An entry stays valid while it is locked or has an inquiry. */
 struct catalog_entry *catalog_lock(struct origin *origin, struct text path);
 void catalog_unlock(struct catalog_entry *entry);
 

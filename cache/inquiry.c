@@ -46,6 +46,7 @@ struct inquiry *inquiry_create(struct catalog_entry *entry, enum lookup_lane lan
         .known = is_outdated ? NULL : object_retain(entry->object),
         .via = {via.data ? via_copy : NULL, via.length},
         .age_limit = is_outdated && entry->is_held ? AGE_LIMIT_CONFIRMED : age_limit,
+        .generation = entry->object ? entry->object->version->generation : entry->generation,
         .reach = entry->is_private ? REACH_ORIGIN : options->reach,
         .has_fallback = has_fallback,
         .tier = TIER_ORIGIN,
@@ -67,14 +68,15 @@ typedef struct object *entry_change(struct catalog_entry *entry, struct inquiry 
 static void conclude(struct inquiry *inquiry, enum inquiry_state state, entry_change *change)
 {
     struct object *former = NULL;
-    /* A shared inquiry keeps its entry alive, so only a private one can fail to get it. */
+    /* A shared inquiry keeps its entry alive, so only a private or purged one can miss it. */
     struct catalog_entry *entry = catalog_lock(inquiry->lookup.origin, inquiry->lookup.path);
     if (!entry)
         pthread_mutex_lock(&inquiry->shard->lock);
     if (entry && entry->inquiries[inquiry->lane] == inquiry)
         entry->inquiries[inquiry->lane] = NULL;
-    /* A slow answer must not undo that of a later question. */
-    if (entry && change && inquiry->started_ns >= entry->checked_ns)
+    /* A slow answer must not undo that of a later question, nor a purge. */
+    if (entry && change && inquiry->started_ns >= entry->checked_ns &&
+        inquiry->lookup.generation >= entry->generation)
         former = change(entry, inquiry);
     inquiry->state = state;
     for (struct list *link; (link = list_pop(&inquiry->waiters));) {

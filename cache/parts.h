@@ -21,6 +21,7 @@ struct cache {
 
     struct version_registry versions;
     struct catalog *catalog;
+    struct purges *purges;
     struct store *store; /* NULL without a disk tier. */
     struct pool *disk_readers;
 

@@ -6,6 +6,7 @@
 #include "cache/inquiry.h"
 #include "cache/parts.h"
 #include "cache/piece.h"
+#include "cache/purges.h"
 
 /* With a stale object at hand, an origin that takes longer than this counts as down. */
 #define PATIENCE_MS (3 * SECOND_MS)
@@ -13,6 +14,8 @@
 #define FAILING_MS ((int64_t)(2 * SECOND_MS))
 /* Meanwhile it is asked again in the background, no more often than this. */
 #define RECHECK_MS 250
+/* How often a request looks whether the node has caught up with purges. */
+#define CATCH_UP_POLL_MS 10
 #define VIA_MAX 4096
 enum {
     ROUNDS_MAX = 8
@@ -292,10 +295,28 @@ static bool take_failure(struct resolve *resolve, struct error *err)
     return true;
 }
 
+static void look_again(struct timer *timer)
+{
+    wake(&CONTAINER_OF(timer, struct resolve, patience)->waiter.task);
+}
+
+static bool waits_for_purges(struct resolve *resolve)
+{
+    stop_waiting(resolve);
+    if (purges_are_current(resolve->origin->cache->purges, clock_wall_ms()))
+        return false;
+    timer_init(&resolve->patience, resolve->waiter.loop, look_again);
+    timer_start(&resolve->patience, CATCH_UP_POLL_MS);
+    resolve->is_timed = true;
+    return true;
+}
+
 static enum flow advance(struct resolve *resolve, struct error *err)
 {
     while (!resolve->object) {
         if (!resolve->inquiry) {
+            if (waits_for_purges(resolve))
+                return FLOW_WAIT;
             if (!ask_catalog(resolve, err))
                 return FLOW_ERROR;
             continue;

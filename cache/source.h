@@ -16,6 +16,7 @@ struct lookup {
     struct object *known; /* What the cache has, to revalidate; or NULL. */
     struct text via;      /* Of the request behind it, for an owner to see; may be absent. */
     int64_t age_limit;    /* For caches on the way; as in struct resolve_options. */
+    uint64_t generation;  /* For the version that answers it; a peer's must have at least this. */
     enum reach reach;
     bool has_fallback; /* A stale object will do, so fail fast rather than retry. */
     enum tier tier;    /* Set by a source that is not the origin. */

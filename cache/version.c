@@ -11,7 +11,8 @@
 
 enum {
     CHAINS_MAX = 4096,
-    CHAINS_IF_UNSIZED = 64
+    CHAINS_IF_UNSIZED = 64,
+    ACCESS_BITS = 8
 };
 
 static void destroy(struct ref *ref)
@@ -36,9 +37,15 @@ bool name_key_derive(struct key *key, const struct origin *origin, struct text p
     return key_derive(key, parts, COUNT_OF(parts));
 }
 
+/* The two share one number, in keys and in descriptions. */
+static uint64_t access_and_generation(const struct version *version)
+{
+    return version->access | version->generation << ACCESS_BITS;
+}
+
 static bool derive_keys(struct version *version)
 {
-    uint64_t numbers[] = {htole64(version->access),
+    uint64_t numbers[] = {htole64(access_and_generation(version)),
                           htole64(version->access == ACCESS_UNSIZED ? 0 : version->size)};
     struct text parts[] = {
         key_text(&version->name_key), version->validator, {(const char *)numbers, sizeof numbers}};
@@ -69,6 +76,7 @@ static struct version *create(const struct version_spec *spec)
     version->origin = spec->origin;
     version->size = spec->size;
     version->access = spec->access;
+    version->generation = spec->generation;
     version->serial = ++version->cache->versions.serials;
     version->chain_count = chains;
     char *cursor = (char *)(version->chains + chains);
@@ -203,7 +211,7 @@ void version_encode(const struct version *version, struct buffer *out)
     encode_text(out, version->path);
     encode_text(out, version->validator);
     encode_u64(out, version->size);
-    encode_u64(out, version->access);
+    encode_u64(out, access_and_generation(version));
 }
 
 size_t version_encoded_length(const struct version *version)
@@ -220,7 +228,8 @@ bool version_decode(struct cache *cache, struct decoder *in, struct version_spec
     spec->path = decode_text(in);
     spec->validator = decode_text(in);
     spec->size = decode_u64(in);
-    uint64_t access = decode_u64(in);
+    uint64_t both = decode_u64(in), access = both % (1U << ACCESS_BITS);
+    spec->generation = both >> ACCESS_BITS;
     if (in->failed || access > ACCESS_UNSIZED || spec->validator.length == 0 ||
         spec->validator.length >= VALIDATOR_MAX ||
         (spec->size == SIZE_UNKNOWN && access != ACCESS_UNSIZED) ||

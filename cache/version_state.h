@@ -24,6 +24,7 @@ struct version_spec {
     struct text validator; /* Means something only to the origin's driver. */
     uint64_t size;
     enum version_access access;
+    uint64_t generation; /* See cache/purges.h. */
 };
 
 struct version {
@@ -33,6 +34,7 @@ struct version {
     struct text path, validator;
     _Atomic uint64_t size;
     enum version_access access;
+    uint64_t generation;
     bool storable;       /* If not, it belongs to one request and is never kept. */
     atomic_bool retired; /* The origin has another now. */
     atomic_uint frozen;  /* Counts the pinned plans that name it. Any member may then have it. */

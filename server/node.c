@@ -93,6 +93,7 @@ void node_close(struct node *node)
     pool_destroy(node->compute);
     peers_stop_draining(node->peers);
     keeper_close(node->keeper);
+    cluster_stop(node->cluster);
     cache_close(node->cache);
     cluster_close(node->cluster);
     runner_close(node->runner);

@@ -174,8 +174,12 @@ static struct object *describe(const struct lookup *lookup, const struct stat *s
 {
     const struct settings *settings = lookup->origin->cache->settings;
     char validator[VALIDATOR_MAX];
-    struct version_spec spec = {lookup->origin, lookup->path, validator_of(status, validator),
-                                (uint64_t)status->st_size, ACCESS_RANGES};
+    struct version_spec spec = {lookup->origin,
+                                lookup->path,
+                                validator_of(status, validator),
+                                (uint64_t)status->st_size,
+                                ACCESS_RANGES,
+                                lookup->generation};
     struct version *version = version_open(&spec, true, err);
     if (!version)
         return NULL;

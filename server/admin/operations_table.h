@@ -6,6 +6,9 @@
 
 /* clang-format off */
 #define OPERATIONS(X) \
+    X(purge_everywhere, BY_POST, "/v1/purge") \
+    X(purge_latest, BY_PEERS, NULL) \
+    X(purge_here, BY_PEERS, NULL) \
     X(drain_get, BY_GET, "/v1/drain/{node}") \
     X(drain_post, BY_POST, "/v1/drain/{node}") \
     X(drain_here, BY_PEERS, NULL) \

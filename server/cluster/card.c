@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "cache/purges.h"
+
 #define CARD_FORMAT 1
 #define ABSENT_MAX 512
 
@@ -39,26 +41,35 @@ static json_t *name_protected(const struct origin_list *origins)
     return names;
 }
 
+static bool add_purges(json_t *card, struct purges *purges, const struct card *asker)
+{
+    uint64_t digest = purges_digest(purges);
+    return json_object_set_new(card, "purges_digest", json_sprintf("%016" PRIx64, digest)) == 0 &&
+           (!asker || asker->purges_digest == digest ||
+            json_object_set_new(card, "purges", purges_to_json(purges)) == 0);
+}
+
 static int append(const char *bytes, size_t length, void *buffer)
 {
     buffer_append(buffer, bytes, length);
     return 0;
 }
 
-bool card_write(const struct context *context, bool tell_absent, struct buffer *out,
+bool card_write(const struct context *context, const struct card *asker, struct buffer *out,
                 struct error *err)
 {
     const struct roster *roster = &context->roster;
     struct profile self = roster->self->profile;
     if (!context->settings->advertise)
         self.url[0] = '\0';
+    bool tell_absent = asker && asker->ring_digest != context->ring_digest;
     json_t *card =
         json_pack("{s:i, s:o, s:i, s:i, s:o, s:O, s:o*}", "format", CARD_FORMAT, "node",
                   profile_to_json(&self), "placement_version", RING_PLACEMENT_VERSION, "replicas",
                   (int)roster->replicas, "ring", json_sprintf("%016" PRIx64, context->ring_digest),
                   "origins", context->origins, "absent", tell_absent ? list_absent(roster) : NULL);
     bool ok =
-        card &&
+        card && add_purges(card, context->purges, asker) &&
         json_object_set_new(card, "protected", name_protected(&context->settings->origin)) == 0 &&
         json_dump_callback(card, append, out, JSON_COMPACT) == 0 && !out->failed;
     json_decref(card);
@@ -80,6 +91,8 @@ static bool unpack(const struct context *context, struct card *card, struct erro
         return error_set(err, ERROR_INVALID, "malformed health check: %s", problem.text);
     card->places_alike = version == RING_PLACEMENT_VERSION && replicas == context->roster.replicas;
     card->ring_digest = strtoull(ring, NULL, 16);
+    const char *purges = json_string_value(json_object_get(card->root, "purges_digest"));
+    card->purges_digest = purges ? strtoull(purges, NULL, 16) : 0;
     return profile_from_json(node, &card->node, err);
 }
 
@@ -133,6 +146,15 @@ void card_compare_origins(const struct context *context, const struct card *card
                       "every node the same client tokens and authorities",
                       member->id, name);
     }
+}
+
+void card_learn_purges(const struct context *context, const struct card *card)
+{
+    json_t *purges = json_object_get(card->root, "purges");
+    struct error err;
+    if (purges && card->purges_digest != purges_digest(context->purges) &&
+        !purges_merge(context->purges, purges, &err))
+        log_error("the purges of member %s are not applied: %s", card->node.id, err.message);
 }
 
 static void learn(struct context *context, const struct profile *profile, uint64_t grace_ms)

@@ -5,9 +5,11 @@
 
 #include "cache/cache.h"
 #include "cache/origin/origin.h"
+#include "cache/purges.h"
 #include "server/cluster/discovery.h"
 #include "server/cluster/health.h"
 #include "server/cluster/saved.h"
+#include "server/cluster/vigil.h"
 #include "server/cluster/visit.h"
 #include "server/routes/route.h"
 
@@ -20,6 +22,7 @@ struct cluster {
     struct dns_target dns;
     char tls_name[DNS_NAME_MAX + sizeof ":65535"];
     struct health *health;
+    struct vigil vigil;
     struct discovery *discovery; /* NULL for a static list. */
     struct saved *saved;         /* NULL without a disk. */
     struct timer tick, ready_limit;
@@ -75,6 +78,8 @@ static void review(struct task *task)
         return;
     if (!roster->is_complete && cluster->context.has_listing)
         become_ready(cluster);
+    if (roster->is_complete)
+        vigil_note_round(&cluster->vigil);
     if (roster->self->profile.leaving && !roster->changed)
         cluster->has_left = true;
 }
@@ -102,6 +107,7 @@ static void start(struct task *task)
     struct cluster *cluster = CONTAINER_OF(task, struct cluster, start);
     cluster->is_started = true;
     timer_start(&cluster->ready_limit, READY_WAIT_MS);
+    vigil_start(&cluster->vigil, &cluster->context, cluster->health);
     on_tick(&cluster->tick);
 }
 
@@ -131,7 +137,7 @@ static bool answer_check(struct reception *reception, struct text body, struct b
     if (health_hear(cluster->health, &card))
         poll_discovery(cluster);
     review(&context->review);
-    bool ok = card_write(context, card.ring_digest != context->ring_digest, reply, err);
+    bool ok = card_write(context, &card, reply, err);
     card_free(&card);
     return ok;
 }
@@ -253,6 +259,7 @@ static bool open_parts(struct cluster *cluster, const struct cache *cache, struc
     struct profile self;
     if (!identity_from_settings(settings, &self, err) || !check_discovery(settings, &self, err))
         return false;
+    context->purges = cache_purges(cache);
     context->dialer.ca_file = settings->peer_ca_file;
     context->dialer.trust = trust_open(settings->cluster_secret_file, self.id, err);
     return context->dialer.trust && name_origins(context, cache, err) && open_loop(cluster, err) &&
@@ -284,6 +291,12 @@ void cluster_start(struct cluster *cluster)
     loop_post(cluster->context.loop, &cluster->start);
 }
 
+void cluster_stop(struct cluster *cluster)
+{
+    if (cluster)
+        loop_stop(cluster->context.loop);
+}
+
 void cluster_close(struct cluster *cluster)
 {
     if (!cluster)
@@ -293,6 +306,7 @@ void cluster_close(struct cluster *cluster)
         loop_stop(context->loop);
         timer_stop(&cluster->tick);
         timer_stop(&cluster->ready_limit);
+        vigil_stop(&cluster->vigil);
     }
     if (cluster->discovery)
         cluster->discovery->destroy(cluster->discovery);

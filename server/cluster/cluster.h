@@ -17,12 +17,14 @@ struct transfers;
 bool cluster_check_settings(const struct settings *settings, struct error *err);
 
 /* For settings that name a cluster. Reads the secret, and the last known members from the first
- * disk folder. Borrows settings until closing, and the cache during the call. The caller owns the
+ * disk folder. Borrows settings until closing, and the cache until stopping. The caller owns the
  * result; on failure returns NULL and fills err, with ERROR_INVALID for wrong settings. */
 struct cluster *cluster_open(const struct settings *settings, const struct cache *cache,
                              struct error *err);
 /* Begins discovery and health checks. Call it once the listeners accept connections. */
 void cluster_start(struct cluster *cluster);
+/* Ends them, for the cache to close. The last view stays. Accepts NULL. */
+void cluster_stop(struct cluster *cluster);
 /* First close every request and every transfer to a member. Views may outlive it. Accepts NULL. */
 void cluster_close(struct cluster *cluster);
 

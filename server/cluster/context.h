@@ -8,6 +8,7 @@
 
 struct context {
     const struct settings *settings;
+    struct purges *purges;
     struct loop *loop;
     struct transfers *transfers;
     struct dialer dialer;

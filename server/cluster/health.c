@@ -93,6 +93,7 @@ static void conclude(struct context *context, struct record *record, const struc
     } else {
         if (claimed_run != 0 && claimed_run != card->node.run)
             note_duplicate(context, record);
+        card_learn_purges(context, card);
         accept_card(context, record, card);
         card_learn_absent(context, card);
     }

@@ -55,7 +55,7 @@ bool probe_start(struct probe *probe, struct context *context, struct member *me
     transfer->on_done = on_transfer_done;
 
     struct buffer card = {0};
-    bool ok = card_write(context, false, &card, err) &&
+    bool ok = card_write(context, NULL, &card, err) &&
               dial_member(&context->dialer, member, "/v1/peer/health", buffer_text(&card), transfer,
                           context->transfers, &probe->proof, err);
     buffer_free(&card);

@@ -43,7 +43,9 @@ static void end(struct peer_call *call, enum call_outcome outcome, const struct 
     struct lookup *lookup = asked->lookup;
     enum error_kind answer = outcome == CALL_DECLINED ? failure->kind : ERROR_NONE;
     lookup->tier = TIER_PEER;
-    if (outcome == CALL_DONE && asked->object) {
+    /* An owner that has missed a purge answers with what was purged. */
+    if (outcome == CALL_DONE && asked->object &&
+        asked->object->version->generation >= lookup->generation) {
         lookup_finish(lookup, object_retain(asked->object), NULL);
     } else if (outcome == CALL_CLOSED || answer == ERROR_NOT_FOUND || answer == ERROR_FORBIDDEN ||
                answer == ERROR_LOOP) {

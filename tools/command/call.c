@@ -115,14 +115,18 @@ static bool report_status(const struct call *call, struct error *err)
     return false;
 }
 
-bool call_run(struct call *call, struct error *err)
+bool call_open(struct call *call, struct error *err)
 {
     call_close(call);
     call->easy = curl_easy_init();
     if (!call->easy || !set_options(call))
         return error_no_memory(err);
-    if (!credentials_apply(call->easy, call->is_admin, call->token_file, err) ||
-        !perform(call, err))
+    return credentials_apply(call->easy, call->is_admin, call->token_file, err);
+}
+
+bool call_run(struct call *call, struct error *err)
+{
+    if (!call_open(call, err) || !perform(call, err))
         return false;
     long status = 0;
     curl_easy_getinfo(call->easy, CURLINFO_RESPONSE_CODE, &status);

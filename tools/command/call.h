@@ -28,6 +28,8 @@ struct call {
     CURL *easy;
 };
 
+/* Prepares `easy` and sends nothing, for a caller that makes the transfer itself. */
+bool call_open(struct call *call, struct error *err);
 /* Succeeds on a 2xx reply. For another status, err has the problem's `detail`, and a kind that
  * follows the status. */
 bool call_run(struct call *call, struct error *err);

@@ -74,38 +74,51 @@ bool store_read(struct store *store, const struct version *version, uint64_t off
 }
 
 /* A file that was deleted behind our back stays readable while it is open. */
-static bool is_still_named(struct store *store, struct handle *handle, const struct file_id *id)
+static bool is_still_named(const struct handle *handle)
 {
     struct stat status;
-    if (fstat(handle->fd, &status) != 0 || status.st_nlink > 0)
-        return true;
-    pthread_mutex_lock(&store->lock);
-    struct disk_file *file = index_find(store, id);
-    const struct disk *disk = file && file->handle == handle ? file->disk : NULL;
-    struct handle *shared = disk ? index_forget_file(file) : NULL;
-    pthread_mutex_unlock(&store->lock);
-    handle_release(shared);
-    if (disk)
-        disk_report(disk, "find", id, ENOENT);
+    bool is_gone = fstat(handle->fd, &status) == 0 && status.st_nlink == 0;
     errno = ENOENT;
-    return false;
+    return !is_gone;
 }
 
 /* False with errno set. */
-static bool sync_segment(struct store *store, struct handle *handle, const struct file_id *id)
+static bool sync_segment(const struct disk *disk, struct handle *handle, const struct file_id *id)
 {
-    if (!is_still_named(store, handle, id) || fdatasync(handle->fd) != 0)
+    if (!is_still_named(handle) || fdatasync(handle->fd) != 0)
         return false;
-    if (handle->is_name_synced)
-        return true;
-    pthread_mutex_lock(&store->lock);
-    const struct disk *disk = index_home(store, id);
-    pthread_mutex_unlock(&store->lock);
     char name[FILE_NAME_SIZE];
     file_name(id, name);
     *strrchr(name, '/') = '\0';
-    handle->is_name_synced = disk && folder_sync(disk, name);
-    return handle->is_name_synced;
+    if (!handle->is_name_synced && !folder_sync(disk, name))
+        return false;
+    handle->is_name_synced = true;
+    return true;
+}
+
+/* Opens and syncs it, or returns NULL. Only a file that is gone is forgotten: any other failure may
+ * pass, and this may be the last copy. */
+static struct handle *open_synced(struct store *store, const struct file_id *id)
+{
+    pthread_mutex_lock(&store->lock);
+    struct disk_file *file = index_find(store, id);
+    const struct disk *disk = file ? file->disk : NULL;
+    uint32_t serial = file ? file->serial : 0;
+    pthread_mutex_unlock(&store->lock);
+    if (!disk)
+        return NULL;
+    struct handle *handle = handle_open(store, id, false);
+    if (handle && sync_segment(disk, handle, id))
+        return handle;
+    int number = errno;
+    disk_report(disk, "sync", id, number);
+    handle_release(handle);
+    pthread_mutex_lock(&store->lock);
+    file = index_find(store, id);
+    handle = number == ENOENT && file && file->serial == serial ? index_forget_file(file) : NULL;
+    pthread_mutex_unlock(&store->lock);
+    handle_release(handle);
+    return NULL;
 }
 
 /* What the page cache holds says nothing of the device. */
@@ -145,12 +158,8 @@ uint64_t store_verify(struct store *store, const struct version *version, uint64
     uint64_t stored = chunks & store_block_state(store, version, offset).stored;
     if (stored == 0)
         return 0;
-    struct handle *handle = handle_open(store, &id, false);
-    uint64_t good = 0;
-    if (handle && sync_segment(store, handle, &id))
-        good = check_chunks(store, handle, version, offset, stored);
-    else
-        forget_chunks(store, version, offset, stored, errno);
+    struct handle *handle = open_synced(store, &id);
+    uint64_t good = handle ? check_chunks(store, handle, version, offset, stored) : 0;
     handle_release(handle);
 
     pthread_mutex_lock(&store->lock);

@@ -218,7 +218,7 @@ static bool decode_file(struct cache *cache, struct decoder *in, struct plan_fil
     struct text nul = decode_bytes(in, 1);
     file->encoded = decode_text(in);
     struct text sha256 = decode_text(in);
-    if (in->failed || nul.data[0] != '\0' || !origin_check_path(file->path, err) ||
+    if (in->failed || !text_equals(nul, TEXT("\0")) || !origin_check_path(file->path, err) ||
         (sha256.data && sha256.length != PLAN_SHA256_SIZE))
         return damaged(err);
     file->has_sha256 = sha256.data != NULL;

@@ -6,8 +6,6 @@
 #include "server/http/access_log.h"
 
 #define ARENA_SIZE (6 * KIB)
-/* A head or a body up to this size is always taken, however many large ones are in memory. */
-#define SMALL_PART (4 * KIB)
 #define LEAST_REQUEST_MEMORY (64 * MIB)
 
 #ifdef __SANITIZE_ADDRESS__
@@ -145,6 +143,11 @@ static bool charge(struct exchange *exchange, size_t size)
     return true;
 }
 
+bool exchange_await_head(struct exchange *exchange, size_t size)
+{
+    return charge(exchange, size - exchange->charged);
+}
+
 /* Headers */
 
 bool fields_add(struct exchange *exchange, struct fields *fields, struct text name,
@@ -204,7 +207,8 @@ char *exchange_keep_head(struct exchange *exchange, struct text part)
             "The request's line and headers are over max_header_size, %" PRIu64 " bytes", most);
         return NULL;
     }
-    if (exchange->head_size > SMALL_PART && !charge(exchange, part.length))
+    if (exchange->head_size > max_u64(SMALL_PART, exchange->charged) &&
+        !charge(exchange, exchange->head_size - exchange->charged))
         return NULL;
     char *copy = exchange_alloc(exchange, part.length);
     if (!copy) {

@@ -9,6 +9,8 @@
 
 #define MOST_REQUEST_FIELDS 256
 #define MOST_REPLY_FIELDS 64
+/* A head or a body up to this size is always taken, however many large ones are in memory. */
+#define SMALL_PART (4 * KIB)
 #define LENGTH_UNKNOWN REPLY_LENGTH_UNKNOWN /* For requests too. */
 
 struct field {
@@ -86,6 +88,8 @@ struct text fields_find(const struct fields *fields, struct text name);
 
 /* Building the request. When one of these fails, it has refused the request. */
 
+/* Counts against the limits a head of which `size` bytes wait in the connection's input. */
+bool exchange_await_head(struct exchange *exchange, size_t size);
 /* Counts part of the head against the limits and returns a copy of it, or NULL. */
 char *exchange_keep_head(struct exchange *exchange, struct text part);
 /* The name is lower-case. Both texts live as long as the exchange. */

@@ -71,7 +71,7 @@ static bool await_request(struct connection *connection, struct text *input)
     return go_to(http1, STEP_READ_HEAD);
 }
 
-/* Not before the head is whole, so that a client that trickles one holds no arena. */
+/* Not before the head is whole or large, so that a client that trickles one holds no arena. */
 static struct exchange *begin_exchange(struct connection *connection)
 {
     struct http1 *http1 = connection->http1;
@@ -162,12 +162,15 @@ static bool read_head(struct connection *connection, struct text *input)
     struct http1 *http1 = connection->http1;
     uint64_t most = connection->worker->site->settings->max_header_size;
     enum flow flow = http1_scan_head(*input, &http1->scanned);
-    if (flow == FLOW_WAIT && input->length <= most && !connection->input_ended &&
-        http1_could_start_request(*input))
+    bool is_partial = flow == FLOW_WAIT && input->length <= most && !connection->input_ended &&
+                      http1_could_start_request(*input);
+    if (is_partial && input->length <= SMALL_PART)
         return false;
     struct exchange *exchange = begin_exchange(connection);
     if (!exchange)
         return false;
+    if (is_partial)
+        return !exchange_await_head(exchange, input->length) && go_to(http1, STEP_SEND_HEAD);
 
     struct text head = input_take(input, flow == FLOW_WAIT ? input->length : http1->scanned);
     if (head.length > most && !memchr(head.data, '\n', most))

@@ -182,6 +182,17 @@ def test_a_client_that_reads_slowly_is_not_cut_off(start_node, files):
         assert start + client.file.read(BULK - len(start)) == content(BULK)
 
 
+def test_heads_being_received_are_bounded_in_all(start_node, files, held):
+    node = start_node(files, max_header_size="1MiB")
+    head = request("/m/small", "X-Long: " + "x" * (MIB - KIB))
+    clients = [held(Http1(node.url)).send(head[:-2]) for _ in range(70)]
+    wait_until(lambda: node.metric("replies_total", status="5xx") >= 6)
+    assert node.get("/m/small").status == 200
+    statuses = [client.send(head[-2:]).reply().status for client in clients]
+    assert set(statuses) == {200, 503}
+    assert held(Http1(node.url)).send(head).reply().status == 200
+
+
 def test_bodies_being_received_are_bounded_per_connection_and_in_all(start_node, files, held):
     node = start_node(files)
 

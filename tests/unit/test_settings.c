@@ -251,6 +251,8 @@ static void test_wrong_files_name_the_line(void **state)
     expect_refusal(NONE, "ram: 1G\n---\nttl: 1s\n", "line 3: a second document");
     expect_refusal(NONE, "ttl: 1s\nram:\u00a01G\nworkers: 1\n", "line 2: a no-break space");
     expect_refusal(NONE, "```yaml\nram: 1G\n```\n", "line 1: ");
+    expect_refusal(NONE, "origin:\n m:\n  url: /\n  client_token_file:\n",
+                   "line 4: client_token_file has no value");
     expect_refusal(NONE, "ram=1G\n", "'key: value'");
     expect_refusal(NONE, "ram: [[[[[[[[[[[[[[[[[[[[", "nested too deeply");
 }

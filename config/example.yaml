@@ -10,12 +10,16 @@ origins:
     #   Authorization: Bearer ${STORE_TOKEN}
     # mirrors:
     #   - http://regional-cache.example:8470/models
+    # Only for clients with one of these tokens; see docs/access.md.
+    # client_token_file: /etc/nearshard/models.token
 
   # A directory. A relative path starts from this file's folder.
   # tables: /srv/tables
 
 listen: 127.0.0.1:8470
 admin_listen: 127.0.0.1:8471
+# Needed for any other admin address than loopback.
+# admin_token_file: /etc/nearshard/admin.token
 
 # tls_listen: 0.0.0.0:8443
 # tls_cert: /etc/nearshard/cert.pem

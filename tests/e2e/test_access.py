@@ -325,6 +325,29 @@ def test_secrets_reach_no_output(guarded, start_node, tmp_path):
         assert not [secret for secret in SECRETS if secret in text]
 
 
+def test_a_failing_origin_gives_away_none_of_its_secrets(start_node, origin):
+    node = start_node(
+        str(origin).replace("//", f"//user:{OURS}@"),
+        origin_header=f"X-Key: {NEXT}",
+        origin_retries=0,
+        log_level="debug",
+    )
+    faults = {
+        "refused": lambda exchange: exchange.respond(401),
+        "broken": lambda exchange: exchange.respond(500),
+        "dropped": lambda exchange: exchange.drop(),
+        "circling": lambda exchange: exchange.redirect(f"/circling?signature={THEIRS}"),
+    }
+    origin.hook = lambda exchange: faults[exchange.name](exchange)
+    replies = [node.get(f"/m/{name}") for name in faults]
+    origin.stop()
+    replies.append(node.get("/m/down"))
+    node.stop()
+    assert [reply.status for reply in replies] == [403, 502, 502, 502, 502]
+    for text in [node.log, *(reply.text for reply in replies)]:
+        assert not [secret for secret in SECRETS if secret in text]
+
+
 def test_the_stars_of_check_config_are_not_taken_for_a_secret(make_node, origin, tmp_path):
     for node in [
         make_node(origin, origin_header="Authorization: Bearer x"),

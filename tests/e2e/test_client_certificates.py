@@ -101,7 +101,7 @@ def test_names(curl, ours):
 def test_flawed_certificates_are_refused(curl, ours, tmp_path):
     for_servers = ours.client("trainer", "extendedKeyUsage=serverAuth")
     issued_by_a_client = ours.client("trainer", issuer=ours.client("someone"))
-    cert, key = ours.client("trainer")
+    _, key = ours.client("trainer")
     openssl, expired = need_tool("openssl"), tmp_path / "expired.pem"
     asked = subprocess.check_output([openssl, "req", "-new", "-key", key, "-subj", "/CN=trainer"])
     sign = [openssl, "x509", "-req", "-CA", ours.ca, "-CAkey", ours.ca_key, "-days", "-1"]

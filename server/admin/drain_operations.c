@@ -5,7 +5,8 @@
 
 json_t *drain_here(struct node *node, json_t *arguments, struct error *err)
 {
-    if (json_is_true(json_object_get(arguments, "start")) && !drain_start(node->peers->drain, err))
+    if (json_is_true(json_object_get(arguments, "start")) &&
+        !drain_start(node->peers->drain, node->keeper, err))
         return NULL;
     return drain_report(node->peers->drain);
 }

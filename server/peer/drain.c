@@ -10,10 +10,14 @@
 #include "cache/disk/store.h"
 #include "server/peer/asking.h"
 #include "server/peer/itinerary.h"
+#include "server/rollout/keeper.h"
 
 #define POLL_MS 10
 /* For members to take note, and for this node's disk to catch up. */
 #define SETTLE_MAX_MS (10 * MINUTE_MS)
+/* For new owners to pin any more of a release. */
+#define PINNING_STALL_MS (2 * MINUTE_MS)
+#define PINNING_POLL_MS 50
 enum {
     PULLS_AT_ONCE = 16,
     BLOCK_CHUNKS = BLOCK_SIZE / CHUNK_SIZE
@@ -28,6 +32,7 @@ enum drain_state {
 
 struct drain {
     struct peers *peers;
+    struct keeper *keeper;
     struct pool *thread;
     struct task task;
     atomic_bool is_stopping;
@@ -181,6 +186,21 @@ static bool leave_and_settle(struct drain *drain)
     return true;
 }
 
+/* Returns the bytes of releases that their new owners have not pinned. */
+static uint64_t await_pins(struct drain *drain)
+{
+    uint64_t least = UINT64_MAX, deadline = 0, left;
+    while ((left = keeper_bytes_to_hand_over(drain->keeper)) > 0 && !drain->is_stopping) {
+        if (left < least)
+            deadline = clock_ms() + PINNING_STALL_MS;
+        else if (clock_ms() > deadline)
+            break;
+        least = min_u64(least, left);
+        clock_sleep_ms(PINNING_POLL_MS);
+    }
+    return left;
+}
+
 static void run(struct task *task)
 {
     struct drain *drain = CONTAINER_OF(task, struct drain, task);
@@ -197,6 +217,16 @@ static void run(struct task *task)
     view_release(pass.view);
 
     await_pulls_below(drain, 1);
+    bool is_handed = has_left && has_heirs && drain->first_failure.kind == ERROR_NONE;
+    pthread_mutex_unlock(&drain->lock);
+    uint64_t unpinned = is_handed ? await_pins(drain) : 0;
+
+    pthread_mutex_lock(&drain->lock);
+    drain->failed_bytes += unpinned;
+    drain->handed_bytes -= min_u64(unpinned, drain->handed_bytes);
+    if (unpinned > 0)
+        error_set(&drain->first_failure, ERROR_TIMEOUT,
+                  "the new owners have not pinned a release; `nearshard release show` says why");
     if (!has_left || !has_heirs)
         error_set(&drain->first_failure, ERROR_TIMEOUT, "%s",
                   has_left ? "all other members are leaving too"
@@ -218,13 +248,14 @@ static bool has_heir(struct cluster *cluster)
     return found;
 }
 
-bool drain_start(struct drain *drain, struct error *err)
+bool drain_start(struct drain *drain, struct keeper *keeper, struct error *err)
 {
     if (!has_heir(drain->peers->cluster))
         return error_set(err, ERROR_INVALID, "no other member is up to take this node's data");
     pthread_mutex_lock(&drain->lock);
     if (drain->state != DRAIN_RUNNING) {
         drain->state = DRAIN_RUNNING;
+        drain->keeper = keeper;
         drain->total_bytes = drain->handed_bytes = drain->failed_bytes = 0;
         drain->first_failure = (struct error){0};
         pool_submit(drain->thread, &drain->task, PRIORITY_BACKGROUND);

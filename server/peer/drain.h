@@ -7,6 +7,7 @@
 
 struct drain;
 struct json_t;
+struct keeper;
 struct peers;
 
 /* On failure returns NULL and fills err. */
@@ -17,8 +18,8 @@ void drain_stop(struct drain *drain);
 void drain_destroy(struct drain *drain);
 
 /* Does nothing while a drain is under way; after one, goes over the disk again. Fails with
- * ERROR_INVALID if no other member could take the data. */
-bool drain_start(struct drain *drain, struct error *err);
+ * ERROR_INVALID if no other member could take the data. Borrows the keeper until stopping. */
+bool drain_start(struct drain *drain, struct keeper *keeper, struct error *err);
 /* As docs/cluster.md describes it. The caller owns the result; NULL if memory runs out. */
 struct json_t *drain_report(struct drain *drain);
 

@@ -9,6 +9,7 @@
 #include "server/cluster/cluster.h"
 #include "server/peer/peers.h"
 #include "server/rollout/keeper.h"
+#include "server/rollout/registry.h"
 #include "server/routes/router.h"
 
 bool node_check_settings(const struct settings *settings, struct error *err)
@@ -46,12 +47,15 @@ static bool open_parts(struct node *node, struct error *err)
     node->keeper = keeper_open(node, err);
     if (!node->keeper)
         return false;
+    node->registry = registry_open(node, err);
+    if (!node->registry)
+        return false;
     node->server = server_create(settings, router_dispatch, node, err);
     if (!node->server || !server_start(node->server, err))
         return false;
     if (node->cluster)
         cluster_start(node->cluster);
-    return true;
+    return registry_start(node->registry, err);
 }
 
 struct node *node_open(const struct settings *settings, struct error *err)
@@ -71,7 +75,8 @@ struct node *node_open(const struct settings *settings, struct error *err)
 
 bool node_is_ready(const struct node *node)
 {
-    return !node->stopping && (!node->cluster || cluster_is_ready(node->cluster));
+    return !node->stopping && (!node->cluster || cluster_is_ready(node->cluster)) &&
+           registry_is_ready(node->registry);
 }
 
 void node_drain(struct node *node)
@@ -92,6 +97,7 @@ void node_close(struct node *node)
     runner_stop(node->runner);
     pool_destroy(node->compute);
     peers_stop_draining(node->peers);
+    registry_close(node->registry);
     keeper_close(node->keeper);
     cluster_stop(node->cluster);
     cache_close(node->cache);

@@ -11,12 +11,13 @@ struct node {
     const struct settings *settings;
     struct access *access;
     struct cache *cache;
-    struct pool *compute;    /* For work too long for a loop, such as parsing a header. */
-    struct cluster *cluster; /* Who the members are. NULL for a node alone. */
-    struct peers *peers;     /* Reads from them. NULL for a node alone. */
-    struct runner *runner;   /* Runs admin operations. */
-    struct keeper *keeper;   /* Holds this node's share of releases and warm-ups. */
-    struct server *server;   /* For the opening thread alone. */
+    struct pool *compute;      /* For work too long for a loop, such as parsing a header. */
+    struct cluster *cluster;   /* Who the members are. NULL for a node alone. */
+    struct peers *peers;       /* Reads from them. NULL for a node alone. */
+    struct runner *runner;     /* Runs admin operations. */
+    struct keeper *keeper;     /* Holds this node's share of releases and warm-ups. */
+    struct registry *registry; /* Releases, aliases and jobs. */
+    struct server *server;     /* For the opening thread alone. */
     atomic_bool stopping;
 };
 

@@ -17,6 +17,18 @@
     X(keeper_reserve, BY_PEERS, NULL) \
     X(keeper_cancel, BY_PEERS, NULL) \
     X(keeper_report, BY_PEERS, NULL) \
+    X(releases_get, BY_GET, "/v1/releases") \
+    X(release_get, BY_GET, "/v1/releases/{name}") \
+    X(release_manifest_get, BY_GET, "/v1/releases/{name}/manifest") \
+    X(release_drop_post, BY_POST, "/v1/releases/{name}/drop") \
+    X(prune_post, BY_POST, "/v1/prune") \
+    X(aliases_get, BY_GET, "/v1/aliases") \
+    X(alias_post, BY_POST, "/v1/aliases/{name}") \
+    X(alias_rollback_post, BY_POST, "/v1/aliases/{name}/rollback") \
+    X(alias_delete_post, BY_POST, "/v1/aliases/{name}/delete") \
+    X(registry_heads_here, BY_PEERS, NULL) \
+    X(registry_plan_here, BY_PEERS, NULL) \
+    X(registry_offer_here, BY_PEERS, NULL) \
     /* End of the table. */
 /* clang-format on */
 

@@ -17,6 +17,7 @@
 
 struct cache;
 struct plan;
+struct plan_file;
 
 /* Releases and aliases share one set of names. Jobs have their own. */
 enum document_kind {
@@ -41,11 +42,14 @@ struct document {
     /* Of the release that was first completed under this name; "" until then. */
     char digest[RELEASE_DIGEST_SIZE];
 
-    /* NULL if it has none, or if this node cannot use it; then `plan_failure` says why. */
-    struct plan *plan;
-    const char *plan_failure;
+    struct plan *plan;   /* NULL if it has none. */
     struct key plan_key; /* Of the encoded plan. */
-    uint64_t plan_size;  /* 0 if it has none. */
+    uint64_t plan_size;
+    const struct plan_file **sources; /* For each origin in the plan, one of its files. */
+    size_t source_count;
+
+    char *head;     /* All of the above, but for the plan itself, as JSON. */
+    struct key key; /* Of the head. */
 };
 
 struct documents {

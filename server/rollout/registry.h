@@ -16,9 +16,7 @@ struct registry;
 struct registry *registry_open(struct node *node, struct error *err);
 /* Begins to follow etcd or the peers. Call it once the cluster has started. */
 bool registry_start(struct registry *registry, struct error *err);
-/* Ends that, and makes later calls that block fail. Both accept NULL. */
-void registry_stop(struct registry *registry);
-/* Before the keeper and the cache close. First release every document. */
+/* Once node->stopping is set, and before the keeper and the cache close. Blocks. Accepts NULL. */
 void registry_close(struct registry *registry);
 
 /* Whether the first attempt to catch up with the cluster is over, however it went. */
@@ -46,6 +44,7 @@ struct registry_write {
     bool is_complete;  /* For a release, all of whose files must then have a SHA-256. */
     /* For deleting a release: refuse if an alias could roll back to it. */
     bool spares_previous;
+    json_t *missed; /* An array that receives the ids of members that did not take it; or NULL. */
 };
 
 /* Blocks on disk and the network. When it returns true the write is durable, and every member that
@@ -55,7 +54,7 @@ struct registry_write {
  * ERROR_CHANGED: the revision is not the expected one. This node's copy is up to date by then.
  * ERROR_INVALID: it breaks a rule. A complete release can only be deleted, and not while an alias
  *   points to it; its name never comes to mean other bytes, even after that; an alias points to a
- *   complete release, and needs etcd in a cluster; a release needs a disk tier.
+ *   complete release, and needs etcd in a cluster; on a node alone, a release needs a disk.
  * ERROR_UPSTREAM or ERROR_TIMEOUT: etcd failed. The write may yet turn out to have happened. */
 bool registry_write(struct registry *registry, const struct registry_write *write,
                     struct document **written, struct error *err);

@@ -11,6 +11,7 @@
 #include "server/routes/object_body.h"
 #include "server/routes/ranges.h"
 #include "server/routes/s3_error.h"
+#include "server/routes/target.h"
 
 #define SMALL_OBJECT_SIZE (64 * KIB)
 #define VERSIONS_TRIED_MAX 3
@@ -18,8 +19,7 @@
 struct download {
     struct node *node;
     struct request *request;
-    struct origin *origin;
-    struct text path;
+    struct target target;
     struct text range_header; /* Absent if there is none, or it does not apply. */
     int versions_tried;
     bool replied;
@@ -36,9 +36,8 @@ struct download {
 
 static void advance(void *state);
 
-static void forget_version(void *state)
+static void forget_version(struct download *download)
 {
-    struct download *download = state;
     object_body_close(&download->body);
     reader_close(download->measurer);
     resolve_close(download->resolve);
@@ -47,6 +46,13 @@ static void forget_version(void *state)
     download->object = NULL;
     download->status = 0;
     download->is_resumed = false;
+}
+
+static void close_download(void *state)
+{
+    struct download *download = state;
+    forget_version(download);
+    target_close(&download->target);
 }
 
 static void send_error(struct request *request, const struct error *err, const char *code)
@@ -99,6 +105,7 @@ static void add_headers(const struct download *download, enum tier tier)
     add_stored_header(download, OBJECT_CACHE_CONTROL);
     add_stored_header(download, OBJECT_EXPIRES);
     add_stored_header(download, OBJECT_VARY);
+    target_reply_header(&download->target, request);
     reply_cache_status(request, download->resolve, tier);
     if (download->status == 304)
         return;
@@ -196,7 +203,7 @@ static enum flow resolve_name(struct download *download, struct error *err)
         struct resolve_options options =
             route_resolve_options(download->request, advance, download);
         download->versions_tried++;
-        download->resolve = resolve_open(download->origin, download->path, &options, err);
+        download->resolve = target_resolve(&download->target, download->target.path, &options, err);
     }
     enum flow flow = download->resolve ? resolve_poll(download->resolve, err) : FLOW_ERROR;
     if (flow != FLOW_END)
@@ -259,6 +266,7 @@ static void advance(void *state)
     struct error err;
     enum flow flow = run_steps(download, &err);
     while (flow == FLOW_ERROR && err.kind == ERROR_CHANGED &&
+           target_can_change(&download->target, &err) &&
            download->versions_tried < VERSIONS_TRIED_MAX) {
         /* What was measured may be too large to keep, and would be lost again: send it whole. */
         if (download->measurer && download->status == 206)
@@ -282,7 +290,7 @@ void object_route(struct node *node, struct request *request, struct text rest)
         send_error(request, &err, NULL);
         return;
     }
-    if (!route_target(node, request, rest, &download->origin, &download->path, &err)) {
+    if (!target_open(&download->target, node, request, rest, &err)) {
         send_error(request, &err, err.kind == ERROR_NOT_FOUND ? "NoSuchBucket" : NULL);
         return;
     }
@@ -291,6 +299,6 @@ void object_route(struct node *node, struct request *request, struct text rest)
     /* Ranges are defined for GET alone. */
     if (request->method == METHOD_GET)
         download->range_header = request_header(request, TEXT("range"));
-    request_on_close(request, forget_version, download);
+    request_on_close(request, close_download, download);
     advance(download);
 }

@@ -28,6 +28,12 @@ static bool decode(struct request *request, struct text text, bool plus_is_space
                      "the URL has a '%%' without two hex digits after it; write '%%' as %%25");
 }
 
+bool route_decode_path(struct request *request, struct text text, struct text *decoded,
+                       struct error *err)
+{
+    return decode(request, text, false, decoded, err);
+}
+
 bool route_target(struct node *node, struct request *request, struct text rest,
                   struct origin **origin, struct text *path, struct error *err)
 {

@@ -10,6 +10,9 @@
 /* `rest` is the path after the route's prefix, not decoded. The router has checked the method. */
 typedef void route_handler(struct node *node, struct request *request, struct text rest);
 
+/* Into the request's memory. Fails with ERROR_INVALID for a broken escape. */
+bool route_decode_path(struct request *request, struct text text, struct text *decoded,
+                       struct error *err);
 /* Splits "origin/path" and decodes the path into the request's memory. Fails with
  * ERROR_NOT_FOUND for an unknown origin, ERROR_INVALID for a broken escape, and as access_admit()
  * does: this is the one way from a request to an origin. */

@@ -7,6 +7,7 @@
 #include "server/peer/routes.h"
 #include "server/routes/health.h"
 #include "server/routes/object.h"
+#include "server/routes/resolve_release.h"
 #include "server/routes/rows.h"
 #include "server/routes/s3_error.h"
 #include "server/routes/tensors.h"
@@ -42,6 +43,7 @@ static const struct route routes[] = {
     {PATH(OPERATION_PEER_PATH), ON_DATA | POSTS, route_peer_operation},
     {PATH("/v1/ring"), ON_DATA | ON_ADMIN | READS, route_ring},
     {PATH("/v1/ring/"), ON_DATA | ON_ADMIN | READS, route_ring},
+    {PATH("/v1/resolve/"), ON_DATA | ON_ADMIN | READS, resolve_release_route},
     {PATH("/v1/rows/"), ON_DATA | READS | POSTS, rows_route},
     {PATH("/v1/tensors/"), ON_DATA | READS, tensors_route},
     {PATH("/v1/"), ON_ADMIN | READS | POSTS, route_operation},

@@ -300,7 +300,7 @@ static void close_rows(void *state)
     struct rows *rows = state;
     drop_attempt(rows);
     ref_release(rows->parsed_ids.owner);
-    model_close(&rows->table.model);
+    table_request_close(&rows->table);
 }
 
 static bool names_a_file(struct text rest, struct error *err)
@@ -316,7 +316,9 @@ void rows_route(struct node *node, struct request *request, struct text rest)
 {
     struct error err;
     struct rows *rows = request_alloc(request, sizeof *rows);
-    if (!rows)
+    if (rows)
+        request_on_close(request, close_rows, rows);
+    else
         error_no_memory(&err);
     if (!rows || !names_a_file(rest, &err) ||
         !table_request_open(&rows->table, node, request, rest, advance, rows, &err) ||
@@ -324,6 +326,5 @@ void rows_route(struct node *node, struct request *request, struct text rest)
         reply_problem(request, &err);
         return;
     }
-    request_on_close(request, close_rows, rows);
     advance(rows);
 }

@@ -8,7 +8,13 @@ bool table_request_open(struct table_request *table, struct node *node, struct r
     table->request = request;
     table->model.node = node;
     table->model.options = route_resolve_options(request, wake, state);
-    return route_target(node, request, rest, &table->model.origin, &table->model.path, err);
+    return target_open(&table->model.target, node, request, rest, err);
+}
+
+void table_request_close(struct table_request *table)
+{
+    model_close(&table->model);
+    target_close(&table->model.target);
 }
 
 static bool take_option(const struct table_options *options, struct text name, struct text value,
@@ -96,6 +102,7 @@ void table_reply_validators(struct table_request *table, const struct header *so
     static const enum object_header passed[] = {OBJECT_CACHE_CONTROL, OBJECT_EXPIRES, OBJECT_VARY};
     const struct text *headers = headers_of(source);
     reply_header(table->request, TEXT("etag"), table->etag);
+    target_reply_header(&table->model.target, table->request);
     for (size_t i = 0; i < COUNT_OF(passed); i++)
         if (headers[passed[i]].data)
             reply_header(table->request, object_header_names[passed[i]], headers[passed[i]]);
@@ -122,7 +129,7 @@ void table_reply_layout(struct table_request *table, const struct header *holder
 bool table_request_recover(struct table_request *table, struct error *err)
 {
     model_close(&table->model);
-    if (err->kind == ERROR_CHANGED) {
+    if (err->kind == ERROR_CHANGED && target_can_change(&table->model.target, err)) {
         if (++table->changes < TRIES)
             return true;
         error_set(err, ERROR_UPSTREAM,

@@ -5,7 +5,7 @@
 #include "server/routes/route.h"
 #include "server/tables/model.h"
 
-/* Lives inside a route's state, zeroed. It ends with model_close(). */
+/* Lives inside a route's state, zeroed. It ends with table_request_close(). */
 struct table_request {
     struct request *request;
     struct model model;
@@ -24,6 +24,7 @@ struct table_options {
 /* `wake` is called with `state` whenever there may be news. */
 bool table_request_open(struct table_request *table, struct node *node, struct request *request,
                         struct text rest, void (*wake)(void *), void *state, struct error *err);
+void table_request_close(struct table_request *table);
 
 /* Sets values[i], which start absent, for each names[i] that is given. Fails with ERROR_INVALID
  * for any other parameter, and for a repeated one. */

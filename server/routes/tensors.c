@@ -86,7 +86,7 @@ static enum flow pull(struct producer *producer, size_t limit, struct span *out)
     enum flow flow = slice_reader_next(tensors->reader, limit, out, &err);
     if (flow == FLOW_ERROR)
         log_warn("aborted tensor '%.200s' of %.*s: %s", tensors->found.tensor->name.data,
-                 TEXT_ARGS(tensors->table.model.path), err.message);
+                 TEXT_ARGS(tensors->table.model.target.path), err.message);
     return flow;
 }
 
@@ -267,14 +267,16 @@ static void close_tensors(void *state)
 {
     struct tensors *tensors = state;
     drop_attempt(tensors);
-    model_close(&tensors->table.model);
+    table_request_close(&tensors->table);
 }
 
 void tensors_route(struct node *node, struct request *request, struct text rest)
 {
     struct error err;
     struct tensors *tensors = request_alloc(request, sizeof *tensors);
-    if (!tensors)
+    if (tensors)
+        request_on_close(request, close_tensors, tensors);
+    else
         error_no_memory(&err);
     if (!tensors ||
         !table_request_open(&tensors->table, node, request, rest, advance, tensors, &err) ||
@@ -282,7 +284,6 @@ void tensors_route(struct node *node, struct request *request, struct text rest)
         reply_problem(request, &err);
         return;
     }
-    request_on_close(request, close_tensors, tensors);
     tensors->step = begin;
     advance(tensors);
 }

@@ -249,7 +249,7 @@ static void on_wakeup(struct task *task)
     wake->call(wake->state);
 }
 
-struct header *header_open(struct node *node, struct origin *origin, struct text path,
+struct header *header_open(struct node *node, const struct target *target, struct text path,
                            const struct resolve_options *options, struct error *err)
 {
     enum tensor_format format;
@@ -263,7 +263,7 @@ struct header *header_open(struct node *node, struct origin *origin, struct text
     *header = (struct header){
         .node = node,
         .options = {.wake = options->wake, .priority = PRIORITY_URGENT, .reach = options->reach},
-        .resolve = resolve_open(origin, path, options, err),
+        .resolve = target_resolve(target, path, options, err),
         .wakeup.run = on_wakeup,
     };
     if (header->resolve)

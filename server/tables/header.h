@@ -4,14 +4,13 @@
 #ifndef SERVER_TABLES_HEADER_H
 #define SERVER_TABLES_HEADER_H
 
-#include "cache/resolve.h"
-#include "server/node.h"
+#include "server/routes/target.h"
 #include "shard/format/tensor_file.h"
 
 struct header;
 
-/* Fails as resolve_open() and tensor_format_of() do, returning NULL. */
-struct header *header_open(struct node *node, struct origin *origin, struct text path,
+/* Fails as target_resolve() and tensor_format_of() do, returning NULL. */
+struct header *header_open(struct node *node, const struct target *target, struct text path,
                            const struct resolve_options *options, struct error *err);
 /* FLOW_END, FLOW_WAIT until woken, or FLOW_ERROR: as for resolving and reading, or ERROR_DAMAGED.
  * May be repeated. After FLOW_WAIT, poll on every wake or close: others may depend on it. */

@@ -7,7 +7,8 @@
 static enum flow poll_head(struct model *model, struct error *err)
 {
     if (!model->head)
-        model->head = header_open(model->node, model->origin, model->path, &model->options, err);
+        model->head =
+            header_open(model->node, &model->target, model->target.path, &model->options, err);
     enum flow flow = model->head ? header_poll(model->head, err) : FLOW_ERROR;
     if (flow != FLOW_END || model->shards || header_file(model->head)->shard_count == 0)
         return flow;
@@ -26,12 +27,12 @@ static enum flow poll_head(struct model *model, struct error *err)
 static bool open_shard(struct model *model, size_t shard, struct error *err)
 {
     struct buffer path = {0};
-    tensor_file_shard_path(header_file(model->head), model->path, shard, &path);
+    tensor_file_shard_path(header_file(model->head), model->target.path, shard, &path);
     if (path.failed)
         error_no_memory(err);
     else
         model->shards[shard] =
-            header_open(model->node, model->origin, buffer_text(&path), &model->options, err);
+            header_open(model->node, &model->target, buffer_text(&path), &model->options, err);
     buffer_free(&path);
     return model->shards[shard] != NULL;
 }
@@ -70,7 +71,7 @@ enum flow model_open_all(struct model *model, struct error *err)
 static enum flow no_such_tensor(const struct model *model, struct text name, struct error *err)
 {
     error_set(err, ERROR_NOT_FOUND, "there is no tensor '%.*s' in %.*s; /v1/tensors lists them",
-              (int)min_u64(name.length, 200), name.data, TEXT_ARGS(model->path));
+              (int)min_u64(name.length, 200), name.data, TEXT_ARGS(model->target.path));
     return FLOW_ERROR;
 }
 

@@ -8,11 +8,11 @@
 /* How many shards' headers one request fetches at a time. */
 #define MODEL_SHARDS_AT_ONCE 16
 
-/* Lives inside its owner, who sets the first four, zeroes the rest, and ends with model_close(). */
+/* Lives inside its owner, who sets the first three, zeroes the rest, and ends with model_close().
+ */
 struct model {
     struct node *node;
-    struct origin *origin;
-    struct text path;               /* Decoded. Borrowed. */
+    struct target target;
     struct resolve_options options; /* Its texts are borrowed. */
 
     struct header *head;

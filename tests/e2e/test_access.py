@@ -26,6 +26,7 @@ METHODS = ["GET", "HEAD", "POST", "PUT", "DELETE", "OPTIONS"]
 # What each data route reads of the origin m. A body makes it a POST.
 READS = {
     "/": [("/m/table.npy", None)],
+    "/v1/resolve/": [],
     "/v1/ring/": [("/v1/ring/m/table.npy", None)],
     "/v1/rows/": [("/v1/rows/m/table.npy?ids=1", None), ("/v1/rows/m/table.npy", {"ids": [1]})],
     "/v1/tensors/": [

@@ -3,6 +3,7 @@
 import hmac
 import json
 import secrets
+import struct
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -11,6 +12,7 @@ from .client import fetch
 from .waiting import wait_until
 
 HEALTH = "/v1/peer/health"
+EMPTY_FAILURE = struct.pack("<3Q", 4, 0, 0x2D06800538D394C2)  # A frame's kind, length and XXH3.
 
 
 def ring(node):
@@ -68,7 +70,7 @@ def check(node, secret, body, age=0):
 
 
 class ScriptedMembers(ThreadingHTTPServer):
-    """Answers health checks as whichever member they are meant for."""
+    """Answers health checks as whichever member they are meant for, and declines all else."""
 
     request_queue_size = 256
 
@@ -99,14 +101,21 @@ class _Handler(BaseHTTPRequestHandler):
         server = self.server
         request = self.rfile.read(int(self.headers["Content-Length"]))
         _, _, receiver, _, _, proof = self.headers["Nearshard-Proof"].split()
+        if not self.path.endswith(HEALTH):
+            first = EMPTY_FAILURE + bytes(8)
+            self.answer(proof, EMPTY_FAILURE + mac(server.secret, "reply", proof, first).encode())
+            return
         server.heard.append((self.headers, request))
         server.asked.append(receiver)
         if server.gate:
             server.gate.wait()
         origins = json.loads(request)["origins"]
         body = json.dumps(card(receiver, **server.changes) | {"origins": origins}).encode()
+        self.answer(proof, body)
+
+    def answer(self, proof, body):
         self.send_response(200)
-        self.send_header("Nearshard-Proof", mac(server.secret, "reply", proof, body))
+        self.send_header("Nearshard-Proof", mac(self.server.secret, "reply", proof, body))
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)

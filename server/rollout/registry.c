@@ -1,0 +1,346 @@
+#include "server/rollout/registry.h"
+
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "config/settings.h"
+#include "server/rollout/alias.h"
+#include "server/rollout/keeper.h"
+#include "server/rollout/registry/arbiter.h"
+#include "server/rollout/registry/folder.h"
+
+#define ETCD_TRIES 20
+#define ETCD_PAUSE_MS 5 /* Times the number of tries so far, at most. */
+
+struct documents *registry_documents(struct registry *registry)
+{
+    pthread_mutex_lock(&registry->lock);
+    struct documents *documents = registry->documents;
+    ref_retain(&documents->ref);
+    pthread_mutex_unlock(&registry->lock);
+    return documents;
+}
+
+struct document *registry_find(struct registry *registry, enum document_kind kind, struct text name)
+{
+    pthread_mutex_lock(&registry->lock);
+    struct document *document = document_retain(documents_find(registry->documents, kind, name));
+    pthread_mutex_unlock(&registry->lock);
+    return document;
+}
+
+struct document *registry_resolve(struct registry *registry, struct text name)
+{
+    pthread_mutex_lock(&registry->lock);
+    const struct document *alias = documents_find(registry->documents, DOCUMENT_ALIAS, name);
+    struct document *release = document_retain(documents_find(
+        registry->documents, DOCUMENT_RELEASE, alias ? text_of(alias_target(alias)) : name));
+    pthread_mutex_unlock(&registry->lock);
+    return release;
+}
+
+bool registry_is_ready(const struct registry *registry)
+{
+    return registry->is_ready;
+}
+
+/* From here to replace(), hold `adopting`. */
+static void hand_plans_to_keeper(struct registry *registry)
+{
+    if (!registry->is_whole)
+        return;
+    const struct documents *documents = registry->documents;
+    struct plan **plans = calloc(documents->count + 1, sizeof(struct plan *));
+    size_t count = 0;
+    for (size_t i = 0; plans && i < documents->count; i++)
+        if (documents->items[i]->plan)
+            plans[count++] = documents->items[i]->plan;
+    registry->owes_plans = !plans || !keeper_set_plans(registry->node->keeper, plans, count);
+    free(plans);
+}
+
+static void publish(struct registry *registry, struct documents *documents)
+{
+    pthread_mutex_lock(&registry->lock);
+    struct documents *former = registry->documents;
+    registry->documents = documents;
+    pthread_mutex_unlock(&registry->lock);
+    documents_release(former);
+}
+
+static void warn_of_missing_origins(const struct document *document)
+{
+    struct error err;
+    if (document->kind == DOCUMENT_RELEASE && !release_check_origins(document, &err))
+        log_warn("%s", err.message);
+}
+
+static bool replace(struct registry *registry, struct document *document, bool must_save,
+                    struct error *err)
+{
+    struct documents *documents = documents_with(registry->documents, document, false);
+    if (!documents)
+        return error_no_memory(err);
+    if (registry->folder && !registry_folder_save(registry->folder, document, err)) {
+        if (must_save) {
+            documents_release(documents);
+            return false;
+        }
+        log_error("%s; this node has it only until it restarts", err->message);
+    }
+    publish(registry, documents);
+    hand_plans_to_keeper(registry);
+    warn_of_missing_origins(document);
+    return true;
+}
+
+static bool is_news(const struct documents *documents, const struct document *document)
+{
+    const struct document *known =
+        documents_slot(documents, document->kind, text_of(document->name));
+    return known ? document_supersedes(document, known)
+                 : !document_is_spent(document, clock_wall_ms());
+}
+
+bool registry_adopt(struct registry *registry, struct document *document, bool must_save,
+                    struct error *err)
+{
+    pthread_mutex_lock(&registry->adopting);
+    bool ok =
+        !is_news(registry->documents, document) || replace(registry, document, must_save, err);
+    pthread_mutex_unlock(&registry->adopting);
+    return ok;
+}
+
+static bool obtain_plan(struct registry *registry, struct document *draft,
+                        const struct document *known, struct plan_source *source, struct error *err)
+{
+    if (draft->plan_size == 0)
+        return true;
+    if (known && key_equals(&known->plan_key, &draft->plan_key))
+        return document_set_plan(draft, known->plan, err);
+    if (!source)
+        return error_set(err, ERROR_NOT_FOUND, "this node lacks its plan");
+    struct buffer encoded = {0};
+    bool ok = source->fetch(source, draft, &encoded, err) &&
+              document_load_plan(draft, registry->node->cache, buffer_text(&encoded), err);
+    buffer_free(&encoded);
+    return ok;
+}
+
+bool registry_learn(struct registry *registry, struct document *draft, struct plan_source *source,
+                    struct error *err)
+{
+    struct documents *documents = registry_documents(registry);
+    const struct document *known = documents_slot(documents, draft->kind, text_of(draft->name));
+    bool ok = !is_news(documents, draft) || (obtain_plan(registry, draft, known, source, err) &&
+                                             registry_adopt(registry, draft, false, err));
+    documents_release(documents);
+    return ok;
+}
+
+void registry_mark_whole(struct registry *registry)
+{
+    pthread_mutex_lock(&registry->adopting);
+    if (!atomic_exchange(&registry->is_whole, true) || registry->owes_plans)
+        hand_plans_to_keeper(registry);
+    pthread_mutex_unlock(&registry->adopting);
+}
+
+void registry_tidy(struct registry *registry)
+{
+    int64_t now = clock_wall_ms();
+    pthread_mutex_lock(&registry->adopting);
+    for (size_t i = registry->documents->count; i > 0; i--) {
+        struct document *document = registry->documents->items[i - 1];
+        struct documents *rest = document_is_spent(document, now)
+                                     ? documents_with(registry->documents, document, true)
+                                     : NULL;
+        if (rest && registry->folder)
+            registry_folder_remove(registry->folder, document);
+        if (rest)
+            publish(registry, rest);
+    }
+    pthread_mutex_unlock(&registry->adopting);
+}
+
+/* Writers that have collided must not try again in step. */
+static bool should_retry(unsigned *tries, const struct error *err)
+{
+    if (err->kind != ERROR_CHANGED || ++*tries == ETCD_TRIES)
+        return false;
+    clock_sleep_ms(clock_ns() / 1000 % (ETCD_PAUSE_MS * (uint64_t)*tries));
+    return true;
+}
+
+/* Callers take ERROR_CHANGED for a verdict on their own document. */
+static bool etcd_failed(struct error *err)
+{
+    if (err->kind != ERROR_TIMEOUT && err->kind != ERROR_CANCELLED)
+        err->kind = ERROR_UPSTREAM;
+    return error_wrap(err, "releases, aliases and jobs cannot change without etcd");
+}
+
+static bool synchronise(struct registry *registry, struct error *err)
+{
+    for (unsigned tries = 0; !arbiter_synchronise(registry->arbiter, err);)
+        if (!should_retry(&tries, err))
+            return etcd_failed(err);
+    return true;
+}
+
+/* Peers are asked even where etcd decides, since etcd may just have been restored. */
+bool registry_refresh(struct registry *registry, struct error *err)
+{
+    if (registry->node->cluster)
+        spread_pull_from_all(registry);
+    if (!registry->arbiter)
+        return true;
+    pthread_mutex_lock(&registry->writing);
+    bool ok = synchronise(registry, err);
+    pthread_mutex_unlock(&registry->writing);
+    return ok;
+}
+
+static struct document *judge(struct registry *registry, const struct registry_write *write,
+                              struct error *err)
+{
+    struct documents *documents = registry_documents(registry);
+    struct document *document = rules_apply(registry->node->settings, documents, write, err);
+    documents_release(documents);
+    return document;
+}
+
+bool registry_check(struct registry *registry, const struct registry_write *write,
+                    struct error *err)
+{
+    struct document *document = judge(registry, write, err);
+    bool ok = document != NULL;
+    document_release(document);
+    return ok;
+}
+
+static bool has_exactly(struct registry *registry, const struct document *document)
+{
+    struct documents *documents = registry_documents(registry);
+    const struct document *known =
+        documents_slot(documents, document->kind, text_of(document->name));
+    bool has = known && key_equals(&known->key, &document->key);
+    documents_release(documents);
+    return has;
+}
+
+/* An attempt that seemed to collide may have collided with itself, sent to an earlier endpoint. */
+static bool write_to_etcd(struct registry *registry, const struct registry_write *write,
+                          struct document **document, struct error *err)
+{
+    for (unsigned tries = 0;;) {
+        if (!synchronise(registry, err))
+            return false;
+        if (*document && has_exactly(registry, *document))
+            return true;
+        document_release(*document);
+        *document = judge(registry, write, err);
+        if (!*document)
+            return false;
+        if (arbiter_commit(registry->arbiter, *document, err))
+            return registry_adopt(registry, *document, false, err);
+        if (!should_retry(&tries, err))
+            return etcd_failed(err);
+    }
+}
+
+static bool write_here(struct registry *registry, const struct registry_write *write,
+                       struct document **document, struct error *err)
+{
+    *document = judge(registry, write, err);
+    if (!*document || !registry_adopt(registry, *document, true, err))
+        return false;
+    registry_mark_whole(registry);
+    registry_tidy(registry);
+    return true;
+}
+
+bool registry_write(struct registry *registry, const struct registry_write *write,
+                    struct document **written, struct error *err)
+{
+    struct document *document = NULL;
+    if (registry->node->cluster)
+        spread_pull_from_all(registry);
+    pthread_mutex_lock(&registry->writing);
+    bool ok = (registry->arbiter ? write_to_etcd : write_here)(registry, write, &document, err);
+    pthread_mutex_unlock(&registry->writing);
+    if (ok && registry->node->cluster)
+        spread_offer(registry, document, write->missed);
+    if (written)
+        *written = ok ? document_retain(document) : NULL;
+    document_release(document);
+    return ok;
+}
+
+static bool load(struct registry *registry, struct error *err)
+{
+    const struct node *node = registry->node;
+    if (node->settings->disk.count == 0)
+        return true;
+    registry->folder = registry_folder_open(node->settings->disk.items[0].path, err);
+    if (!registry->folder ||
+        !registry_folder_load(registry->folder, node->cache, &registry->documents, err))
+        return false;
+    for (size_t i = 0; i < registry->documents->count; i++)
+        warn_of_missing_origins(registry->documents->items[i]);
+    if (registry->documents->count > 0 && registry_folder_damaged(registry->folder) == 0)
+        registry_mark_whole(registry);
+    return true;
+}
+
+static bool open_parts(struct registry *registry, struct error *err)
+{
+    const struct node *node = registry->node;
+    registry->documents = documents_create();
+    if (!registry->documents)
+        return error_no_memory(err);
+    if (!load(registry, err))
+        return false;
+    if (!node->cluster) {
+        registry_mark_whole(registry);
+        registry->is_ready = true;
+    }
+    if (node->settings->etcd.count == 0)
+        return true;
+    registry->arbiter = arbiter_open(registry, err);
+    return registry->arbiter != NULL;
+}
+
+struct registry *registry_open(struct node *node, struct error *err)
+{
+    struct registry *registry = calloc(1, sizeof *registry);
+    if (!registry) {
+        error_no_memory(err);
+        return NULL;
+    }
+    registry->node = node;
+    pthread_mutex_init(&registry->writing, NULL);
+    pthread_mutex_init(&registry->adopting, NULL);
+    pthread_mutex_init(&registry->lock, NULL);
+    pthread_cond_init(&registry->urged, NULL);
+    if (open_parts(registry, err))
+        return registry;
+    registry_close(registry);
+    return NULL;
+}
+
+void registry_close(struct registry *registry)
+{
+    if (!registry)
+        return;
+    follower_join(registry);
+    arbiter_close(registry->arbiter);
+    registry_folder_close(registry->folder);
+    documents_release(registry->documents);
+    pthread_cond_destroy(&registry->urged);
+    pthread_mutex_destroy(&registry->lock);
+    pthread_mutex_destroy(&registry->adopting);
+    pthread_mutex_destroy(&registry->writing);
+    free(registry);
+}

@@ -1,0 +1,79 @@
+/* The inside of a registry, for the files of this folder.
+ *
+ * Each node's copy takes any document that supersedes the one it has, wherever that comes from, so
+ * all copies come to agree. etcd is one more copy, which a write must reach first. */
+#ifndef SERVER_ROLLOUT_REGISTRY_STATE_H
+#define SERVER_ROLLOUT_REGISTRY_STATE_H
+
+#include <pthread.h>
+
+#include "server/cluster/member.h"
+#include "server/node.h"
+#include "server/rollout/registry.h"
+#include "server/rollout/registry/head.h"
+
+/* The locks are taken in the order in which they stand. */
+struct registry {
+    struct node *node;
+
+    pthread_mutex_t writing; /* One write at a time. Guards the arbiter. */
+    struct arbiter *arbiter; /* NULL without etcd. */
+
+    pthread_mutex_t adopting;       /* One change of the copy at a time. Guards the next two. */
+    struct registry_folder *folder; /* NULL without a disk tier. */
+    bool owes_plans;                /* The keeper could not take the last ones. */
+
+    pthread_mutex_t lock; /* Short. Guards `documents`, and `urged_by`. */
+    struct documents *documents;
+    char urged_by[MEMBER_NAME_MAX + 1]; /* A member with a write to fetch at once, or "". */
+    pthread_cond_t urged;
+
+    pthread_t follower;
+    bool has_follower;
+    atomic_bool is_ready;
+    /* The copy has not been lost or damaged, or has been made good since. Until then the keeper is
+     * told nothing, so that it leaves the pins on disk as they are. */
+    atomic_bool is_whole;
+};
+
+/* Where the plan that a head names can be had. It lives inside its implementation. */
+struct plan_source {
+    bool (*fetch)(struct plan_source *source, const struct document *draft, struct buffer *out,
+                  struct error *err);
+};
+
+/* These block. Both do nothing, and succeed, if the copy has that state of the name or a later one.
+ * A document that cannot be saved is refused if `must_save`, and otherwise kept in memory. */
+bool registry_adopt(struct registry *registry, struct document *document, bool must_save,
+                    struct error *err);
+/* Completes a draft from a head, and adopts it. With no source, a plan that this node lacks gives
+ * ERROR_NOT_FOUND. */
+bool registry_learn(struct registry *registry, struct document *draft, struct plan_source *source,
+                    struct error *err);
+/* Call it after learning all that etcd or a peer has. */
+void registry_mark_whole(struct registry *registry);
+/* Forgets spent deletions. */
+void registry_tidy(struct registry *registry);
+
+/* rules.c: the document that a write makes, for the caller to release; or NULL, with the rule that
+ * it breaks. No I/O. */
+struct document *rules_apply(const struct settings *settings, const struct documents *documents,
+                             const struct registry_write *write, struct error *err);
+
+/* spread.c. These block on peers, and are for a cluster. */
+
+/* Learns what one member has, or what all have who answer. */
+void spread_pull_from(struct registry *registry, const char *id);
+void spread_pull_from_all(struct registry *registry);
+/* Returns once every member has the document, or has failed. Appends the ids of the latter to
+ * `missed`, which may be NULL. */
+void spread_offer(struct registry *registry, const struct document *document, json_t *missed);
+
+/* follower.c: the thread that keeps the copy up to date. */
+
+/* Asks it to pull from that member now. */
+void follower_urge(struct registry *registry, const char *id);
+/* Once node->stopping is set. */
+void follower_join(struct registry *registry);
+
+#endif

@@ -1,0 +1,166 @@
+/* The admin API's descriptions of releases. They come from this node's copy of the registry, so
+ * they work while etcd is down. docs/rollout.md has the routes. */
+#include "server/admin/operation.h"
+#include "server/rollout/alias.h"
+#include "server/rollout/coverage.h"
+
+#define MANIFEST_FORMAT 1
+
+/* Both take over their values, and give NULL if one is missing. */
+static json_t *append(json_t *array, json_t *value)
+{
+    if (json_array_append_new(array, value) == 0)
+        return array;
+    json_decref(array);
+    return NULL;
+}
+
+static json_t *with(json_t *object, const char *key, json_t *value)
+{
+    if (json_object_set_new(object, key, value) == 0)
+        return object;
+    json_decref(object);
+    return NULL;
+}
+
+static bool is_utf8(struct text text)
+{
+    for (size_t length; (length = text.length ? text_utf8_length(text) : 0) > 0;)
+        text = (struct text){text.data + length, text.length - length};
+    return text.length == 0;
+}
+
+static json_t *text_json(struct text text)
+{
+    if (!text.data)
+        return json_null();
+    if (is_utf8(text))
+        return json_stringn(text.data, text.length);
+    struct buffer printable = {0};
+    buffer_append_printable(&printable, text);
+    json_t *value = printable.failed ? NULL : json_string(printable.data);
+    buffer_free(&printable);
+    return value;
+}
+
+static json_t *describe_file(const struct plan_file *file)
+{
+    char digits[SHA256_HEX_SIZE];
+    hex_encode(file->sha256, sizeof file->sha256, digits);
+    struct buffer source = {0};
+    buffer_printf(&source, "%.*s/%.*s", TEXT_ARGS(file->origin), TEXT_ARGS(file->origin_path));
+    static const struct text unknown[OBJECT_HEADER_COUNT];
+    const struct text *headers = file->object ? file->object->headers : unknown;
+    json_t *entry = json_pack(
+        "{s:o, s:o, s:I, s:s?, s:o, s:o}", "path", text_json(file->path), "source",
+        source.failed ? NULL : text_json(buffer_text(&source)), "size", (json_int_t)file->size,
+        "sha256", file->has_sha256 ? digits : NULL, "etag", text_json(headers[OBJECT_ETAG]),
+        "last_modified", text_json(headers[OBJECT_LAST_MODIFIED]));
+    buffer_free(&source);
+    return entry;
+}
+
+static json_t *describe_files(const struct plan *plan)
+{
+    json_t *files = json_array();
+    for (size_t i = 0; files && i < plan->file_count; i++)
+        files = append(files, describe_file(&plan->files[i]));
+    return files;
+}
+
+static json_t *name_origins(const struct document *release)
+{
+    json_t *names = json_array();
+    for (size_t i = 0; i < release->source_count; i++)
+        names = append(names, text_json(release->sources[i]->origin));
+    return names;
+}
+
+static json_t *name_aliases(const struct documents *documents, const char *release, bool previously)
+{
+    json_t *names = json_array();
+    for (size_t i = 0; i < documents->count; i++)
+        if (alias_points_to(documents->items[i], release, previously))
+            names = append(names, json_string(documents->items[i]->name));
+    return names;
+}
+
+/* Asks every member what it holds. */
+static json_t *describe(struct node *node, const struct documents *documents,
+                        const struct document *release, struct error *err)
+{
+    struct coverage coverage;
+    if (!coverage_check(node, release->plan, &coverage, err))
+        return NULL;
+    struct error problem;
+    bool is_served = release_check_origins(release, &problem);
+    const char *state = !release->is_complete                    ? "warming"
+                        : is_served && coverage.short_bytes == 0 ? "complete"
+                                                                 : "degraded";
+    return json_pack(
+        "{s:s, s:s, s:s?, s:s?, s:I, s:I, s:o, s:o, s:o, s:o, s:o, s:o}", "release", release->name,
+        "state", state, "problem", is_served ? NULL : problem.message, "digest",
+        release->is_complete ? release->digest : NULL, "file_count",
+        (json_int_t)release->plan->file_count, "bytes", (json_int_t)release->plan->bytes, "created",
+        release_time_json(release->created_ms), "completed",
+        release->is_complete ? release_time_json(release->completed_ms) : json_null(), "origins",
+        name_origins(release), "aliases", name_aliases(documents, release->name, false),
+        "previous_of", name_aliases(documents, release->name, true), "status", coverage.report);
+}
+
+json_t *releases_get(struct node *node, json_t *arguments, struct error *err)
+{
+    (void)arguments;
+    struct documents *documents = registry_documents(node->registry);
+    json_t *releases = json_array();
+    for (size_t i = 0; releases && i < documents->count; i++)
+        if (documents->items[i]->kind == DOCUMENT_RELEASE && !documents->items[i]->is_deleted)
+            releases = append(releases, describe(node, documents, documents->items[i], err));
+    documents_release(documents);
+    return json_pack("{s:o}", "releases", releases);
+}
+
+json_t *release_get(struct node *node, json_t *arguments, struct error *err)
+{
+    const char *name;
+    if (!operation_unpack(arguments, err, "{s:s}", "name", &name))
+        return NULL;
+    struct document *release = release_open(node->registry, text_of(name), err);
+    if (!release)
+        return NULL;
+    struct documents *documents = registry_documents(node->registry);
+    json_t *reply = describe(node, documents, release, err);
+    reply = with(reply, "alias", strcmp(name, release->name) ? json_string(name) : json_null());
+    reply = with(reply, "lineage", json_deep_copy(release->fields));
+    reply = with(reply, "files", describe_files(release->plan));
+    documents_release(documents);
+    document_release(release);
+    return reply;
+}
+
+static bool check_paths(const struct plan *plan, struct error *err)
+{
+    for (size_t i = 0; i < plan->file_count; i++)
+        if (!is_utf8(plan->files[i].origin_path) || !is_utf8(plan->files[i].path))
+            return error_set(err, ERROR_INVALID,
+                             "a manifest is JSON, which cannot hold the name of %s, as that is not "
+                             "UTF-8; warm the same prefix in the other region and compare digests",
+                             plan->files[i].path.data);
+    return true;
+}
+
+json_t *release_manifest_get(struct node *node, json_t *arguments, struct error *err)
+{
+    const char *name;
+    if (!operation_unpack(arguments, err, "{s:s}", "name", &name))
+        return NULL;
+    struct document *release = release_open(node->registry, text_of(name), err);
+    json_t *reply = NULL;
+    if (release && release_check_complete(release, err) && check_paths(release->plan, err))
+        reply = json_pack("{s:i, s:s, s:s, s:o, s:o}", "nearshard_manifest", MANIFEST_FORMAT,
+                          "release", release->name, "digest", release->digest, "created",
+                          release_time_json(release->created_ms), "files",
+                          describe_files(release->plan));
+    document_release(release);
+    return reply;
+}

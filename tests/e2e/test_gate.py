@@ -56,7 +56,7 @@ def test_slow_reads_breach_their_percentile(origin, node, slow, fails):
     node.head("/m/a")
     turn = itertools.count()
     origin.hook = lambda _: next(turn) < slow and time.sleep(0.3)
-    limits = ["--max-p95", "300ms" if "p95" in fails else "1m", "--max-p99", "300ms"]
+    limits = ["--max-p95", "200ms" if "p95" in fails else "1m", "--max-p99", "200ms"]
     gate(node, "m/a", "--probes", 100, "--connections", 6, *limits, fails=fails)
 
 
@@ -104,7 +104,7 @@ def test_probes_end_at_the_time_limit(origin, node):
     origin.put("a", content(BLOCK))
     node.head("/m/a")
     origin.hold()
-    checks = gate(node, "m/a", "--time-limit", "1s", "--throughput-size", 1, fails=["reads"])
+    checks = gate(node, "m/a", "--time-limit", "2s", "--throughput-size", 1, fails=["reads"])
     assert "within --time-limit" in checks["reads"]["detail"]
 
 

@@ -175,7 +175,7 @@ def test_a_purge_that_cannot_be_saved_is_reported(origin, node):
 @pytest.mark.parametrize("fault", ["kill", "freeze"])
 def test_a_missed_node_is_named_and_never_serves_the_old_bytes(origin, start_cluster, fault):
     # No routine check comes in time, so the node has to notice by itself.
-    cluster = start_cluster(origin, peer_timeout="1s", health_interval="1h", **LASTING)
+    cluster = start_cluster(origin, health_interval="1h", **LASTING)
     old = origin.put("model", content(4 * BLOCK))
     for node in cluster:
         assert_download(node, "/m/model", old)
@@ -209,7 +209,8 @@ def test_a_starting_node_holds_reads_back_until_it_has_heard_its_peers(origin, s
     cluster[0].freeze()
 
     (started,) = in_parallel(lambda node: node.start(), cluster[1:])
-    wait_until(lambda: accepts_connections(cluster[1].port))
+    ports = [cluster[1].port, int(cluster[1].admin_url.rpartition(":")[2])]
+    wait_until(lambda: all(map(accepts_connections, ports)))
     with cluster[1].client() as client:
         client.connection.request("GET", "/m/a")
         wait_until(lambda: cluster[1].metric("connections") >= 2)
@@ -249,6 +250,21 @@ def test_a_node_that_joins_later_learns_the_purges(origin, start_cluster):
     wait_until(logs[1].exists)
     assert list(json.loads(logs[1].read_text())["purges"]) == ["m/d/*"]
     assert logs[0].read_text() == logs[1].read_text()
+
+
+def test_two_full_logs_become_one_that_covers_both(origin, make_cluster):
+    cluster = make_cluster(origin, 2)
+    logs = [node.disk / "purges.json" for node in cluster]
+    names = [[f"m/{side}/{i:030}" for i in range(4000)] for side in "ab"]
+    for log, own in zip(logs, names, strict=True):
+        log.parent.mkdir()
+        log.write_text(json.dumps({"format": 1, "purges": dict.fromkeys(own, 5)}))
+    cluster.start()
+    wait_until(lambda: logs[0].read_text() == logs[1].read_text())
+    merged = json.loads(logs[0].read_text())["purges"]
+    prefixes = tuple(name[:-1] for name in merged if name.endswith("*"))
+    assert 1000 < len(merged) <= 4096
+    assert all(name in merged or name.startswith(prefixes) for name in names[0] + names[1])
 
 
 def test_a_purge_outranks_one_from_a_clock_that_is_ahead(origin, make_node):

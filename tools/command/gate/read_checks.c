@@ -37,7 +37,9 @@ static bool list_files(struct reading *reading, struct error *err)
     while (!gate->release && gate->options.objects[count])
         count++;
     reading->plan.files = reading->files = calloc(count + 1, sizeof *reading->files);
-    bool ok = reading->files || error_no_memory(err);
+    if (!reading->files)
+        return error_no_memory(err);
+    bool ok = true;
     for (size_t i = 0; ok && i < count; i++) {
         const json_t *file = json_array_get(files, i);
         ok = file ? add_file(reading, gate_string(gate->release, "release"),

@@ -95,11 +95,11 @@ static void set_aside(struct registry_folder *folder, const char *name, const st
 {
     char aside[NAME_MAX + sizeof ".damaged"];
     snprintf(aside, sizeof aside, "%s.damaged", name);
-    renameat(folder->fd, name, folder->fd, aside);
+    bool is_renamed = renameat(folder->fd, name, folder->fd, aside) == 0;
     folder->damaged++;
     log_error("%s/%s is set aside: %s. A cluster brings back the release, alias or job that it "
               "held; a node alone has lost it",
-              folder->path.data, aside, why->message);
+              folder->path.data, is_renamed ? aside : name, why->message);
 }
 
 static bool add(struct documents **documents, struct document *document, struct error *err)

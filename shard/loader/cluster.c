@@ -46,9 +46,11 @@ static struct ring_map *fetch_map(struct http_client *client, const char *server
                                     .cancel = cancel,
                                     .put = put_ring}};
     struct error ignored;
-    struct ring_map *map = !url.failed && http_client_get(client, &ring.get, &ignored)
-                               ? ring_map_parse(buffer_text(&ring.body), &ignored)
-                               : NULL;
+    /* The nodes will be sent the user's credentials, so no other server may name them. */
+    struct ring_map *map =
+        !url.failed && http_client_get(client, &ring.get, &ignored) && ring.get.trusted
+            ? ring_map_parse(buffer_text(&ring.body), &ignored)
+            : NULL;
     free(ring.get.redirected);
     buffer_free(&ring.body);
     buffer_free(&url);

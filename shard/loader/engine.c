@@ -188,8 +188,12 @@ static bool count_bytes(struct engine *engine, struct error *err)
 {
     struct want *wants = engine->plan.wants;
     size_t files = 1;
-    for (size_t i = 0; i < engine->plan.count; i++)
+    uint64_t total = 0;
+    for (size_t i = 0; i < engine->plan.count; i++) {
         files = max_u64(files, wants[i].file_number + 1);
+        if ((total += wants[i].slice.size) > SOURCE_FILE_SIZE_MAX)
+            return error_set(err, ERROR_LIMIT, "a load may ask for 64 TiB at most");
+    }
     if (!(engine->unread = calloc(files, sizeof *engine->unread)))
         return error_no_memory(err);
     for (struct want *want = wants; want < wants + engine->plan.count; want++) {

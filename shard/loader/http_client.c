@@ -12,6 +12,7 @@
 #include "shard/loader/byteranges.h"
 
 #define REDIRECTS_MAX 10
+#define DISCARD_MAX MIB /* Of the body of an error or a redirect. */
 #define CONNECT_MS (10 * SECOND_MS)
 #define IDLE_CONNECTIONS 8L /* For each request in flight: it may go to any node of a cluster. */
 /* Small enough to stay in a core's cache between the kernel's copy and ours. */
@@ -41,7 +42,7 @@ struct exchange {
     struct byteranges parts;
     uint64_t active_ms;
     char complaint[1024]; /* The start of a body that is not the file. */
-    size_t complaint_length;
+    size_t complaint_length, discarded;
     char detail[CURL_ERROR_SIZE];
 };
 
@@ -200,7 +201,8 @@ static size_t on_body(char *bytes, size_t size, size_t count, void *argument)
     size_t kept = min_u64(length, sizeof exchange->complaint - 1 - exchange->complaint_length);
     memcpy(exchange->complaint + exchange->complaint_length, bytes, kept);
     exchange->complaint_length += kept;
-    return kept;
+    exchange->discarded += length - kept;
+    return exchange->discarded > DISCARD_MAX ? 0 : length;
 }
 
 /* The reason in a node's or S3's error body. */
@@ -263,7 +265,7 @@ static bool conclude(struct exchange *exchange, CURLcode code)
     if (!exchange->status && !examine_head(exchange))
         return false;
     /* Only an empty file has no first byte. */
-    if (exchange->status == 416 && get->start == 0 && !get->ranges)
+    if (exchange->status == 416 && get->start == 0 && get->end == 1)
         return !get->check || get->check(get, exchange->err);
     if (!carries_file(exchange))
         return is_redirect(exchange->status) || fail_with_status(exchange);

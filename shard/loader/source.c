@@ -78,6 +78,11 @@ struct source_file *source_open(struct loader_source *source, const char *name,
         return NULL;
     }
     struct source_file *file = source->ops->open(source, name, cancel, err);
+    if (file && file->size > SOURCE_FILE_SIZE_MAX) {
+        source->ops->close(file);
+        file = NULL;
+        error_set(err, ERROR_LIMIT, "it is larger than 64 TiB, which is the limit");
+    }
     if (!file) {
         free(copy);
         error_wrap(err, "%s%s", source->folder, name);

@@ -7,6 +7,7 @@
 #include "shard/loader/parcel.h"
 
 #define SOURCE_FILES_MAX 100000
+#define SOURCE_FILE_SIZE_MAX (64 * TIB)
 
 /* One version of a file. Reads give that version's bytes or fail with ERROR_CHANGED. */
 struct source_file {

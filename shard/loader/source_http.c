@@ -317,6 +317,8 @@ static bool fetch_parcel(struct http_file *file, struct parcel *parcel, struct e
             fetch.failures = 0;
         ok = ok || back_off(&fetch, err);
     }
+    if (!ok && err->kind == ERROR_DAMAGED)
+        err->kind = ERROR_UPSTREAM; /* The reply was malformed, not the file. */
     free(get->redirected);
     return ok;
 }
@@ -350,7 +352,10 @@ static bool probe(struct fetch *fetch, struct error *err)
         fetch->get.start = 0;
         if (try_server(fetch, fetch->source->url.server, err))
             return true;
-        if (!back_off(fetch, err))
+        /* A 416 is for an empty file, or from a server that will not shorten a range. */
+        if (err->kind == ERROR_CHANGED && fetch->get.end > 1)
+            fetch->get.end = 1;
+        else if (!back_off(fetch, err))
             return false;
     }
 }

@@ -17,6 +17,7 @@ from support import (
     KIB,
     MIB,
     PATIENCE,
+    ROOT,
     content,
     nearshard,
     reserve_port,
@@ -103,6 +104,37 @@ def test_a_servers_folder_gives_weights_and_usual_files(nginx, out, model, suffi
     assert {file["name"]: file["size"] for file in summary["files"]} == {
         name: len(data) for name, data in wanted.items()
     }
+
+
+def test_every_file_that_the_manual_lists_is_fetched(nginx, out, model):
+    [row] = re.findall(r"(?m)^\| A server's folder .*", (ROOT / "docs/loader.md").read_text())
+    files = model | dict.fromkeys(re.findall(r"`(.*?)`", row), b"x")
+    assert "spiece.model" in files
+    write_files(nginx.root, files)
+    load(nginx, out)
+    assert files_in(out) == files
+
+
+@pytest.mark.parametrize("size", [0, 1, 100])
+def test_a_server_that_will_not_shorten_a_range(origin, out, size):
+    data = origin.put("a.bin", content(size))
+    origin.hook = lambda x: int(x.headers["Range"].split("-")[1]) >= size and x.respond(416)
+    load(f"{origin}/a.bin", out)
+    assert files_in(out) == {"a.bin": data}
+
+
+def test_an_absurd_size_is_refused(origin, out):
+    headers = {"ETag": '"1"', "Content-Range": f"bytes 0-0/{2**64 - 1}"}
+    origin.hook = lambda exchange: exchange.respond(206, headers, b"x")
+    assert "64 TiB" in load(f"{origin}/a.bin", out, status=1).stderr
+
+
+def test_a_redirect_may_have_a_long_body(start_origin, origin, blob, out):
+    front = start_origin(
+        hook=lambda x: x.respond(302, {"Location": f"{origin}/a.bin"}, b"x" * 50000)
+    )
+    load(f"{front}/a.bin", out)
+    assert files_in(out) == {"a.bin": blob}
 
 
 def test_an_index_brings_its_shards(nginx, out, model):
@@ -323,16 +355,21 @@ def test_an_expired_redirect_is_asked_for_again(start_origin, origin, blob, out)
     assert files_in(out) == {"a.bin": blob}
 
 
-def test_a_client_outside_a_clusters_network_soon_keeps_to_its_node(start_origin, origin, out):
+@pytest.mark.parametrize(("ring_from", "tried"), [("the node", 3), ("a redirect", 0)])
+def test_unreachable_or_untrusted_nodes_are_left_alone(start_origin, origin, out, ring_from, tried):
     others = start_origin(hook=lambda exchange: exchange.drop())
     member = {"zone": None, "weight": 100, "self": False, "placed": True, "health": "up"}
     members = [member | {"id": f"n{n}", "url": f"{others}/{n}"} for n in range(30)]
     ring = {"placement_version": 1, "block_size": BLOCK, "replicas": 1, "members": members}
     origin.put("v1/ring", json.dumps(ring).encode())
+    if ring_from == "a redirect":
+        stranger = start_origin()
+        stranger.objects = origin.objects
+        origin.hook = lambda x: x.name == "v1/ring" and x.redirect(f"{stranger}/v1/ring")
     data = origin.put("m/a.bin", content(SIZE), headers={"Server": "nearshard"})
     load(f"{origin}/m/a.bin", out, "--connections", 1)
     assert files_in(out) == {"a.bin": data}
-    assert len(others.requests) == 3
+    assert len(others.requests) == tried
 
 
 @pytest.mark.parametrize("prefix", ["releases/", "proxy/releases/", "renamed/"])

@@ -369,6 +369,16 @@ class TestCluster:
         node = start_node(origin) if nodes == 1 else start_cluster(origin, nodes)[0]
         assert load_as_four_ranks(ns, f"{node}/m/") <= 1.05 * size_of(TENSORS)
 
+    def test_a_token_reaches_every_node(self, ns, origin, start_cluster, tmp_path):
+        self.publish(origin, {"model.safetensors": save(WIDE)})
+        file = write_file(tmp_path / "token", b"t" * 20)
+        cluster = start_cluster(origin, origin_client_token_file={"m": file})
+        with pytest.raises(PermissionError, match="NEARSHARD_TOKEN"):
+            ns.load_file(f"{cluster[0]}/m/")
+        part = ns.load_file(f"{cluster[0]}/m/", world_size=2, split={"*": 1}, token_file=file)
+        assert_same_tensors(part, {"wide": WIDE["wide"][:, :4096]})
+        assert all(node.metric("sent_bytes_total") >= MIB for node in cluster)
+
     def test_each_block_is_read_from_its_owner(self, ns, origin, start_cluster):
         self.publish(origin, {"ü 1/model.safetensors": save(WIDE)})
         cluster = start_cluster(origin)

@@ -137,12 +137,12 @@ static void write_request(const struct fetch *fetch, const char *server, struct 
                           struct buffer *condition)
 {
     const struct http_file *file = fetch->file;
-    const char *query = fetch->source->url.query;
-    buffer_printf(url, "%s%s%s%s", server, fetch->cut_by_node ? "/v1/tensors" : "", file->path.data,
-                  query);
-    if (fetch->cut_by_node) {
+    if (!fetch->cut_by_node) {
+        buffer_printf(url, "%s%s%s", server, file->path.data, fetch->source->url.query);
+    } else {
+        /* This route refuses a query that it does not know. */
         const struct want *want = fetch->parcel->wants;
-        buffer_printf(url, "%ctensor=", *query ? '&' : '?');
+        buffer_printf(url, "%s/v1/tensors%s?tensor=", server, file->path.data);
         buffer_append_url_path(url, text_of(want->name));
         buffer_printf(url, "&dim=%d&start=%" PRIu64 "&stop=%" PRIu64, want->cut.dim,
                       want->cut.start, want->cut.stop);

@@ -367,7 +367,7 @@ class TestCluster:
     def test_four_ranks_receive_the_bytes_once(self, ns, origin, start_node, start_cluster, nodes):
         self.publish(origin, sharded(TENSORS, 3))
         node = start_node(origin) if nodes == 1 else start_cluster(origin, nodes)[0]
-        assert load_as_four_ranks(ns, f"{node}/m/") <= 1.05 * size_of(TENSORS)
+        assert load_as_four_ranks(ns, f"{node}/m/?ignored=1") <= 1.05 * size_of(TENSORS)
 
     def test_a_token_reaches_every_node(self, ns, origin, start_cluster, tmp_path):
         self.publish(origin, {"model.safetensors": save(WIDE)})

@@ -18,7 +18,7 @@ struct index_parser {
 };
 
 /* The name comes from the file, and must not lead out of the index's folder. */
-static bool check_shard_name(struct text name, struct error *err)
+static bool check_shard_name(struct text name, struct text index_name, struct error *err)
 {
     bool plain = name.length <= TENSOR_NAME_MAX;
     for (size_t i = 0; i < name.length; i++)
@@ -31,6 +31,10 @@ static bool check_shard_name(struct text name, struct error *err)
                          "shard '%.*s' is not a plain path below the index's folder",
                          NAME_ARGS(name));
     enum tensor_format format;
+    /* PyTorch's shards cannot be parsed, but they can be warmed. */
+    if (text_ends_with(name, TEXT(".bin")) &&
+        memmem(index_name.data, index_name.length, ".bin.index.", strlen(".bin.index.")))
+        return true;
     if (!tensor_format_of(name, &format, err) || format != FORMAT_SAFETENSORS)
         return error_set(err, ERROR_DAMAGED, "shard '%.*s' is not a .safetensors file",
                          NAME_ARGS(name));
@@ -59,7 +63,8 @@ static bool number_shard(struct index_parser *index, struct text name, uint32_t 
         if (index->shard_count == TENSOR_SHARDS_MAX)
             return error_set(err, ERROR_DAMAGED, "there are more shards than the limit of %d",
                              TENSOR_SHARDS_MAX);
-        if (!check_shard_name(name, err) || !storage_copy(index->parser->storage, name, &name, err))
+        if (!check_shard_name(name, parser_file_name(index->parser), err) ||
+            !storage_copy(index->parser->storage, name, &name, err))
             return false;
         memmove(slot + 1, slot, (index->shard_count - low) * sizeof *slot);
         *slot = (struct shard_name){name, (uint32_t)index->shard_count++};

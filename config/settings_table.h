@@ -28,6 +28,10 @@
     X(ttl, DURATION, "60s", 0, 3650 * DAY_MS, "Freshness where the origin states none") \
     X(negative_ttl, DURATION, "5s", 0, DAY_MS, "How long a 404 is remembered") \
     X(stale_if_error, DURATION, "365d", 0, 3650 * DAY_MS, "How long past its freshness an object is served while its origin fails, where the origin states nothing") \
+    X(keep_warm, STRINGS, NULL, 0, 256, "An ORIGIN/PATH, prefix or index to keep pinned; after a change, its old version is served until the new one is warm") \
+    X(keep_warm_interval, DURATION, "60s", 100, DAY_MS, "Time between checks of kept-warm paths at their origins") \
+    X(ready_after, STRINGS, NULL, 0, 64, "What /readyz waits for after a start: keep-warm, or releases/NAME for a release or an alias") \
+    X(warm_timeout, DURATION, "2m", 100, DAY_MS, "How long a warm job may make no progress, as while a node restarts") \
     X(access_log, PATH, NULL, 0, 0, "File to append a line per request to, or - for standard output") \
     X(log_level, LOG_LEVEL, "info", 0, 0, "Least level to log: debug, info, warn or error") \
     X(shutdown_timeout, DURATION, "30s", 0, DAY_MS, "How long replies may go on after SIGTERM") \

@@ -10,11 +10,13 @@
 #include "server/peer/peers.h"
 #include "server/rollout/keeper.h"
 #include "server/rollout/registry.h"
+#include "server/rollout/warm/jobs.h"
 #include "server/routes/router.h"
 
 bool node_check_settings(const struct settings *settings, struct error *err)
 {
-    return (settings->tls_listen.count == 0 || server_check_tls(settings, err)) &&
+    return jobs_check_settings(settings, err) &&
+           (settings->tls_listen.count == 0 || server_check_tls(settings, err)) &&
            (!settings_name_a_cluster(settings) || cluster_check_settings(settings, err));
 }
 
@@ -50,12 +52,15 @@ static bool open_parts(struct node *node, struct error *err)
     node->registry = registry_open(node, err);
     if (!node->registry)
         return false;
+    node->jobs = jobs_open(node, err);
+    if (!node->jobs)
+        return false;
     node->server = server_create(settings, router_dispatch, node, err);
     if (!node->server || !server_start(node->server, err))
         return false;
     if (node->cluster)
         cluster_start(node->cluster);
-    return registry_start(node->registry, err);
+    return registry_start(node->registry, err) && jobs_start(node->jobs, err);
 }
 
 struct node *node_open(const struct settings *settings, struct error *err)
@@ -95,6 +100,7 @@ void node_close(struct node *node)
     if (node->server)
         server_stop(node->server);
     runner_stop(node->runner);
+    jobs_close(node->jobs);
     pool_destroy(node->compute);
     peers_stop_draining(node->peers);
     registry_close(node->registry);

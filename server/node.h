@@ -17,6 +17,7 @@ struct node {
     struct runner *runner;     /* Runs admin operations. */
     struct keeper *keeper;     /* Holds this node's share of releases and warm-ups. */
     struct registry *registry; /* Releases, aliases and jobs. */
+    struct jobs *jobs;         /* Warms, and keeps warm. */
     struct server *server;     /* For the opening thread alone. */
     atomic_bool stopping;
 };

@@ -29,6 +29,12 @@
     X(registry_heads_here, BY_PEERS, NULL) \
     X(registry_plan_here, BY_PEERS, NULL) \
     X(registry_offer_here, BY_PEERS, NULL) \
+    X(jobs_get, BY_GET, "/v1/jobs") \
+    X(jobs_post, BY_POST, "/v1/jobs") \
+    X(job_get, BY_GET, "/v1/jobs/{id}") \
+    X(job_post_cancel, BY_POST, "/v1/jobs/{id}/cancel") \
+    X(job_post_rate, BY_POST, "/v1/jobs/{id}/rate") \
+    X(job_hashing, BY_PEERS, NULL) \
     /* End of the table. */
 /* clang-format on */
 

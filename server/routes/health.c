@@ -1,6 +1,7 @@
 #include "server/routes/health.h"
 
 #include "base/metrics.h"
+#include "server/rollout/warm/jobs.h"
 
 static void send_line(struct request *request, int status, struct text line)
 {
@@ -23,6 +24,8 @@ void readyz_route(struct node *node, struct request *request, struct text rest)
         send_line(request, 503, TEXT("stopping\n"));
     else if (!node_is_ready(node))
         send_line(request, 503, TEXT("looking for the cluster's members\n"));
+    else if (jobs_awaited(node->jobs))
+        send_line(request, 503, TEXT("waiting for what --ready-after names to be warm\n"));
     else
         send_line(request, 200, TEXT("ready\n"));
 }

@@ -28,15 +28,26 @@ static void show(const struct progress *progress, uint64_t done, uint64_t total)
     double left_ms = done < total ? (double)(total - done) * SECOND_MS / (progress->rate + 1) : 0;
     if (left_ms > 0 && left_ms < (double)(30 * DAY_MS))
         fprintf(stderr, ", %s left", duration_describe((uint64_t)left_ms, text));
-    if (!progress->on_terminal)
-        fputc('\n', stderr);
+}
+
+bool progress_is_due(const struct progress *progress)
+{
+    return clock_ms() - progress->shown_ms >=
+           (progress->on_terminal ? TERMINAL_INTERVAL_MS : PLAIN_INTERVAL_MS);
 }
 
 void progress_update(struct progress *progress, uint64_t done, uint64_t total)
 {
-    uint64_t elapsed = clock_ms() - progress->shown_ms;
-    if (elapsed < (progress->on_terminal ? TERMINAL_INTERVAL_MS : PLAIN_INTERVAL_MS))
+    if (!progress_is_due(progress))
         return;
+    progress_show(progress, done, total);
+    if (!progress->on_terminal)
+        fputc('\n', stderr);
+}
+
+void progress_show(struct progress *progress, uint64_t done, uint64_t total)
+{
+    uint64_t elapsed = max_u64(clock_ms() - progress->shown_ms, 1);
     uint64_t gained = done - min_u64(done, progress->shown_bytes);
     double rate = (double)gained * SECOND_MS / (double)elapsed;
     double weight = progress->shown ? (double)elapsed / (double)(elapsed + SECOND_MS) : 1;

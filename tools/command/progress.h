@@ -17,6 +17,9 @@ struct progress {
 void progress_start(struct progress *progress, const char *label);
 /* In bytes; a total of 0 is unknown. Cheap, so call it as often as there is news. */
 void progress_update(struct progress *progress, uint64_t done, uint64_t total);
+/* The two halves of that, for a display of several lines. The second leaves its line open. */
+bool progress_is_due(const struct progress *progress);
+void progress_show(struct progress *progress, uint64_t done, uint64_t total);
 /* Clears the terminal's line. Call it before printing anything else. */
 void progress_end(struct progress *progress);
 

@@ -1,6 +1,7 @@
 """Tokens for the admin listener and for origins. The routes come from the tables in the source, so
 one that is added later is tried too, or fails the test until it has an example here."""
 
+import json
 import re
 
 import pytest
@@ -17,21 +18,23 @@ from support import (
     write_file,
 )
 from support.node import as_flags
+from support.releases import await_state, operate
 from support.wire import Http2, table_file
 
 ADMIN, OURS, NEXT, THEIRS, METRICS = (f"{name}-9c1f7e5b3a8d6042" for name in "abcde")
 SECRETS = [ADMIN, OURS, NEXT, THEIRS, METRICS]
 METHODS = ["GET", "HEAD", "POST", "PUT", "DELETE", "OPTIONS"]
 
-# What each data route reads of the origin m. A body makes it a POST.
+# What each data route reads of the origin m, and of its release v1. A body makes it a POST.
+FILES = ["m/table.npy", "releases/v1/table.npy"]
 READS = {
-    "/": [("/m/table.npy", None)],
-    "/v1/resolve/": [],
+    "/": [(f"/{file}", None) for file in FILES],
+    "/v1/resolve/": [("/v1/resolve/v1", None), ("/v1/resolve/v1?files", None)],
     "/v1/ring/": [("/v1/ring/m/table.npy", None)],
-    "/v1/rows/": [("/v1/rows/m/table.npy?ids=1", None), ("/v1/rows/m/table.npy", {"ids": [1]})],
+    "/v1/rows/": [(f"/v1/rows/{file}?ids=1", None) for file in FILES]
+    + [(f"/v1/rows/{file}", {"ids": [1]}) for file in FILES],
     "/v1/tensors/": [
-        ("/v1/tensors/m/table.npy", None),
-        ("/v1/tensors/m/table.npy?dim=0&start=0&stop=1", None),
+        (f"/v1/tensors/{file}{part}", None) for file in FILES for part in ("", "?dim=0")
     ],
 }
 TELL_OF_NO_ORIGIN = {"/healthz", "/readyz", "/v1/ring"}
@@ -65,6 +68,10 @@ def read(node, path, body=None, headers=None):
     return node.request("POST" if body else "GET", path, headers, body)
 
 
+def administer(node, *arguments, **options):
+    return operate(node, *arguments, env={"NEARSHARD_ADMIN_TOKEN": ADMIN}, **options)
+
+
 def assert_private(reply):
     assert reply.headers.get_all("Cache-Control")[0].split(",")[0] == "private", reply
     assert not re.search("public|s-maxage", "".join(reply.headers.get_all("Cache-Control")))
@@ -73,7 +80,8 @@ def assert_private(reply):
 def assert_challenged(reply):
     assert reply.status == 401, reply
     assert reply.headers["WWW-Authenticate"].startswith('Bearer realm="nearshard"')
-    assert not {"etag", "last-modified", "cache-status", "nearshard-release"} & set(reply.headers)
+    for name in ("ETag", "Last-Modified", "Cache-Status", "Nearshard-Release"):
+        assert name not in reply.headers
     assert_private(reply)
 
 
@@ -105,10 +113,11 @@ def guarded(origin, token_file):
 def test_every_data_route_needs_its_origins_token(origin, guarded, start_cluster):
     peer_routes = {path for path in routes("ON_DATA") if path.startswith("/v1/peer/")}
     assert set(routes("ON_DATA")) - peer_routes - TELL_OF_NO_ORIGIN == set(READS)
-    examples = [example for examples in READS.values() for example in examples]
+    assert all(READS.values())
+    everything = [example for examples in READS.values() for example in examples]
     cluster = start_cluster(count=2, **guarded)
 
-    def assert_all_refused():
+    def assert_refused(examples):
         origin.reset_counts()
         lookups = cluster.metric("lookups_total")
         for node in cluster:
@@ -121,19 +130,58 @@ def test_every_data_route_needs_its_origins_token(origin, guarded, start_cluster
         assert not origin.requests
         assert cluster.metric("lookups_total") == lookups
 
-    assert_all_refused()
+    assert_refused([(path, body) for path, body in everything if "/m/" in path])
+    administer(cluster[0], "warm", "m/table.npy", "--release", "v1")
     for node, token in zip(cluster, [OURS, NEXT], strict=True):
-        for path, body in examples:
+        await_state(node, "v1")
+        for path, body in everything:
             reply = read(node, path, body, bearer(token))
             assert reply.status == 200, (path, reply)
             assert_private(reply)
-    assert_all_refused()
+    cluster.settle()
+    assert_refused(everything)
 
     for path in peer_routes:
         for headers in [{}, bearer(OURS), bearer(ADMIN)]:
             assert cluster[0].post(path, b"{}", headers).status == 403, path
     for path in TELL_OF_NO_ORIGIN:
         assert cluster[0].get(path).status == 200
+
+
+def test_a_release_needs_what_all_its_origins_need(origin, guarded, start_node, tmp_path):
+    node = start_node(**guarded)
+    administer(node, "warm", "open/file", "--release", "free")
+    administer(node, "warm", "open/file", "m/table.npy", "--release", "mixed")
+    administer(node, "alias", "prod", "mixed")
+    origin.stop()
+    node.restart()
+    assert "private" not in node.get("/releases/free/file").headers["Cache-Control"]
+    for name, kept in [("mixed", "immutable"), ("prod", "no-cache")]:
+        for path in (f"/releases/{name}/file", f"/v1/resolve/{name}"):
+            assert_challenged(node.get(path))
+            assert_challenged(node.get(path, bearer(THEIRS)))
+        reply = node.get(f"/releases/{name}/file", bearer(OURS))
+        assert reply.body == b"open" and kept in reply.headers["Cache-Control"]
+        assert_private(reply)
+    assert_challenged(node.get("/releases/%70rod/file"))
+
+    load = ["load", f"{node.url}/releases/prod/table.npy", "-o", tmp_path / "loaded"]
+    assert "--token-file" in nearshard(*load, status=1).stderr
+    nearshard(*load, env={"NEARSHARD_TOKEN": OURS})
+    assert (tmp_path / "loaded/table.npy").read_bytes() == table_file()
+    gate = ["gate", "prod", "--probes", 4, "--throughput-size", "64KiB", "--json"]
+    token = ["--token-file", guarded["origin_client_token_file"]["m"]]
+    for options, result in [([], "fail"), (token, "pass")]:
+        checks = json.loads(administer(node, *gate, *options, status=None).stdout)["checks"]
+        assert [check["result"] for check in checks if check["check"] == "reads"] == [result]
+
+    # Without the origin its protection is unknown, and the pinned bytes must not fall open.
+    node.restart(
+        origin={"open": f"{origin}/open"},
+        origin_client_token_file=None,
+        origin_client_token_env=None,
+    )
+    assert node.get("/releases/mixed/table.npy").status >= 400
 
 
 def test_every_admin_route_needs_the_admin_token(guarded, start_node):
@@ -259,6 +307,9 @@ def test_commands_send_tokens(guarded, start_node, token_file):
         )
         nearshard(*command, env={variable: THEIRS, f"{variable}_FILE": str(token_file(token))})
         nearshard(*command, f"--{name}-file", "/dev/stdin", input=token, env={variable: THEIRS})
+    for command in [["warm", "m/table.npy"], ["release", "list"], ["purge", "m/"], ["drain", "x"]]:
+        assert "--admin-token-file" in operate(node, *command, status=1).stderr
+        assert "HTTP 401" not in administer(node, *command, status=None).stderr
     nearshard("inspect", table, env={"NEARSHARD_ADMIN_TOKEN": OURS}, status=1)
 
 

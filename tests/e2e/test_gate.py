@@ -41,6 +41,13 @@ def test_every_threshold_can_be_met(origin, warm_node):
     assert 19 * 64 * KIB < warm_node.metric("sent_bytes_total") - sent < 40 * 64 * KIB
 
 
+def test_throughput_is_measured_on_the_large_files(origin, warm_node):
+    small = [f"m/{i}" for i in range(40) if origin.put(str(i), b"x")]
+    sent = warm_node.metric("sent_bytes_total")
+    gate(warm_node, *small, "m/a b", *small, "--probes", 1, "--throughput-size", "32MiB")
+    assert warm_node.metric("sent_bytes_total") - sent > 2 * BLOCK
+
+
 def test_the_table_shows_breaches_and_plain_measurements(warm_node):
     arguments = ["gate", "m/a b", "--admin", warm_node.admin_url, *LIGHT]
     assert nearshard(*arguments).stdout.endswith("The gate is passed.\n")

@@ -75,6 +75,11 @@ static size_t discard(const char *data, size_t size, size_t count, void *state)
     return probe->received > probe->length ? CURL_WRITEFUNC_ERROR : size * count;
 }
 
+static uint64_t places_in(const struct probe_plan *plan, const struct probe_file *file)
+{
+    return file->size < plan->least_file_size ? 0 : divide_up(file->size, plan->size);
+}
+
 /* One from each of `count` equal stretches, so that none comes twice while there are enough. */
 static uint64_t choose_place(const struct prober *prober, uint64_t index)
 {
@@ -91,8 +96,8 @@ static bool start_probe(struct prober *prober, struct probe *probe, struct error
     const struct probe_plan *plan = prober->plan;
     uint64_t index = prober->started++, place = choose_place(prober, index);
     const struct probe_file *file = plan->files;
-    for (; place >= divide_up(file->size, plan->size); file++)
-        place -= divide_up(file->size, plan->size);
+    for (; place >= places_in(plan, file); file++)
+        place -= places_in(plan, file);
     uint64_t offset = place * plan->size;
     probe->length = min_u64(plan->size, file->size - offset);
     probe->received = 0;
@@ -195,7 +200,7 @@ bool probes_run(const struct probe_plan *plan, struct probe_results *results, st
 {
     struct prober prober = {.plan = plan, .results = results, .seed = clock_ns()};
     for (size_t i = 0; i < plan->file_count; i++)
-        prober.places += divide_up(plan->files[i].size, plan->size);
+        prober.places += places_in(plan, &plan->files[i]);
     if (prober.places == 0)
         return error_set(err, ERROR_INVALID, "there are no bytes to read");
     results->latencies_us = calloc(plan->count, sizeof *results->latencies_us);

@@ -17,7 +17,8 @@ struct probe_plan {
     size_t url_count;
     const struct probe_file *files;
     size_t file_count;
-    uint64_t count, size; /* Of the reads. Where the files have too few places, some repeat. */
+    uint64_t count, size;     /* Of the reads. Where the files have too few places, some repeat. */
+    uint64_t least_file_size; /* Smaller files are passed over. */
     uint64_t connections, time_limit_ms;
 };
 

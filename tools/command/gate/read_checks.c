@@ -91,6 +91,10 @@ static bool read_large(struct reading *reading, struct error *err)
     uint64_t size = reading->gate->options.throughput_size;
     plan.size = min_u64(size, THROUGHPUT_READ_SIZE);
     plan.count = divide_up(size, plan.size);
+    /* Many small files beside the weights would turn this into another measure of latency. */
+    for (size_t i = 0; i < plan.file_count; i++)
+        plan.least_file_size =
+            max_u64(plan.least_file_size, min_u64(plan.files[i].size, plan.size));
     return probes_run(&plan, &reading->large, err);
 }
 

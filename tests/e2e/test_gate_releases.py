@@ -5,7 +5,7 @@ import shutil
 from test_gate import gate
 
 from support import reserve_port, wait_until
-from support.releases import INDEX, Model, await_state, operate, report
+from support.releases import CONFIGURATION, INDEX, Model, await_state, operate, report
 
 
 def test_a_release_must_survive_the_loss_of_a_node(origin, start_cluster):
@@ -77,3 +77,14 @@ def test_a_purged_release_is_still_served_and_repaired(origin, start_cluster):
     await_state(cluster[2], "v1")
     cluster[0].kill()
     v1.assert_served(cluster[2])
+
+
+def test_after_a_purge_a_name_still_takes_only_the_same_bytes(origin, node):
+    v1 = Model("v1").put(origin).warm(node)
+    operate(node, "purge", "m/")
+    v1.warm(node)
+    stored = origin.objects[f"v1/{CONFIGURATION}"]
+    stored.data = stored.data[::-1]
+    operate(node, "purge", "m/")
+    operate(node, "warm", *v1.targets(), "--release", "v1", status=1)
+    v1.assert_served(node)

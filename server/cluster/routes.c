@@ -5,6 +5,7 @@
 #include "server/cluster/identity.h"
 #include "server/cluster/ring_report.h"
 #include "server/cluster/roster.h"
+#include "server/routes/target.h"
 
 #define BLOCKS_PER_REPLY 1024
 
@@ -12,7 +13,6 @@
 struct inquiry {
     struct node *node;
     struct request *request;
-    struct text origin, path;
     uint64_t first;
     struct resolve *resolve;
     bool is_answered;
@@ -38,13 +38,14 @@ static struct view *view_of(struct node *node, struct error *err)
 
 static json_t *report_object(const struct inquiry *inquiry, const struct view *view)
 {
-    uint64_t size = version_size(resolve_object(inquiry->resolve)->version);
+    const struct version *version = resolve_object(inquiry->resolve)->version;
+    uint64_t size = version_size(version);
     bool has_size = size != SIZE_UNKNOWN;
     /* An empty object has a block 0 too: its owner looks the object up. */
     uint64_t total = has_size ? max_u64(divide_up(size, BLOCK_SIZE), 1) : 1;
     uint64_t first = min_u64(inquiry->first, total);
     uint64_t end = min_u64(first + BLOCKS_PER_REPLY, total);
-    uint64_t hash = ring_object_hash(inquiry->origin, inquiry->path);
+    uint64_t hash = ring_object_hash(version_origin(version)->name, version_path(version));
     return json_pack("{s:o, s:I, s:o, s:o}", "size",
                      has_size ? json_integer((json_int_t)size) : json_null(), "block_count",
                      (json_int_t)total, "blocks",
@@ -108,13 +109,12 @@ static bool start_inquiry(struct node *node, struct request *request, struct tex
     if (!inquiry)
         return error_no_memory(err);
     *inquiry = (struct inquiry){.node = node, .request = request};
-    struct origin *origin;
-    if (!read_parameters(inquiry, err) ||
-        !route_target(node, request, rest, &origin, &inquiry->path, err))
+    struct target target = {0};
+    if (!read_parameters(inquiry, err) || !target_open(&target, node, request, rest, err))
         return false;
-    inquiry->origin = origin->name;
     struct resolve_options options = route_resolve_options(request, poll_inquiry, inquiry);
-    inquiry->resolve = resolve_open(origin, inquiry->path, &options, err);
+    inquiry->resolve = target_resolve(&target, target.path, &options, err);
+    target_close(&target);
     if (!inquiry->resolve)
         return false;
     request_on_close(request, close_inquiry, inquiry);

@@ -109,6 +109,7 @@ static void add_headers(const struct download *download, enum tier tier)
     reply_cache_status(request, download->resolve, tier);
     if (download->status == 304)
         return;
+    target_reply_placement(&download->target, request, download->object->version);
     reply_header(request, TEXT("accept-ranges"), TEXT("bytes"));
     if (download->status == 206 && download->body.count == 1) {
         char range[CONTENT_RANGE_SIZE];

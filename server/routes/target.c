@@ -3,6 +3,7 @@
 #include "cache/origin/origin.h"
 #include "server/access/access.h"
 #include "server/rollout/release.h"
+#include "shard/ring.h"
 
 /* A request is admitted to all of a release's origins, or learns nothing of its files. */
 static bool admit(struct node *node, struct request *request, const struct document *release,
@@ -73,4 +74,14 @@ void target_reply_header(const struct target *target, struct request *request)
 {
     if (target->release)
         reply_header(request, TEXT("nearshard-release"), text_of(target->release->name));
+}
+
+void target_reply_placement(const struct target *target, struct request *request,
+                            const struct version *version)
+{
+    if (!target->release)
+        return;
+    char digits[20];
+    uint64_t hash = ring_object_hash(version_origin(version)->name, version_path(version));
+    reply_header(request, TEXT("nearshard-object-hash"), text_from_u64(hash, digits));
 }

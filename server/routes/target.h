@@ -33,5 +33,8 @@ struct resolve *target_resolve(const struct target *target, struct text path,
 bool target_can_change(const struct target *target, struct error *err);
 /* Adds Nearshard-Release, for a release. */
 void target_reply_header(const struct target *target, struct request *request);
+/* Adds Nearshard-Object-Hash for a release's file, with which a client finds its blocks' owners. */
+void target_reply_placement(const struct target *target, struct request *request,
+                            const struct version *version);
 
 #endif

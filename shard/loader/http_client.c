@@ -68,6 +68,8 @@ static void read_reply_headers(const struct exchange *exchange, struct http_repl
               sizeof reply->version.modified);
     text_copy(header(exchange, "Nearshard-File-ETag"), reply->file_etag, sizeof reply->file_etag);
     text_copy(header(exchange, "Nearshard-Release"), reply->release, sizeof reply->release);
+    if (!text_to_u64(header(exchange, "Nearshard-Object-Hash"), &reply->object_hash))
+        reply->object_hash = 0;
     struct text server = header(exchange, "Server");
     reply->from_node = text_skip(&server, TEXT("nearshard"));
     int64_t modified = date_header(exchange, "Last-Modified");

@@ -23,6 +23,7 @@ struct http_reply {
     struct http_version version;
     char file_etag[VALIDATOR_SIZE];  /* Of the file that a node cut a slice from. */
     char release[RELEASE_NAME_SIZE]; /* That a node served it from. */
+    uint64_t object_hash; /* That places a release's file, whose path does not tell; or 0. */
     bool from_node;
     bool had_parts;
     bool just_modified; /* Within the second of the reply. */

@@ -431,6 +431,8 @@ static bool adopt_probe(struct fetch *fetch, struct error *err)
         get->redirected = NULL;
     } else if (get->reply.from_node && is_strong(file->version.etag)) {
         join_cluster(source, file, get->cancel);
+        if (get->reply.object_hash)
+            file->object_hash = get->reply.object_hash;
     }
     if (!file->base.identity && file->probed < file->base.size &&
         !source->base.options->unversioned)

@@ -7,7 +7,16 @@ import shutil
 import subprocess
 import threading
 
-from support import MIB, Generated, assert_download, in_parallel, nearshard, wait_until
+from support import (
+    BLOCK,
+    MIB,
+    Generated,
+    assert_download,
+    content,
+    in_parallel,
+    nearshard,
+    wait_until,
+)
 from support.loading import write_files
 from support.releases import (
     INDEX,
@@ -116,6 +125,7 @@ def test_a_rollout_on_three_nodes_survives_everything(origin, etcd, start_cluste
         data = origin.put(f"other{number}", Generated(DISK_SIZE, number))
         assert_download(cluster[number % 3], f"/m/other{number}", data)
     assert all(node.metric("evictions_total", tier="disk") > 0 for node in cluster)
+    assert releases(cluster[0]) == {"v1": "complete", "v2": "complete"}
 
     def restart_and_load():
         for node in cluster:
@@ -142,6 +152,20 @@ def test_a_rollout_on_three_nodes_survives_everything(origin, etcd, start_cluste
     etcd.start()
     operate(cluster[0], "alias", "prod", "v2")
     v2.assert_served(cluster[2], "prod")
+
+
+def test_a_release_is_loaded_straight_from_its_owners(origin, start_cluster, tmp_path):
+    cluster = start_cluster(origin, hedge_percent=0)
+    data = origin.put("model/weights", content(12 * BLOCK))
+    operate(cluster[0], "warm", "m/model/weights", "--release", "v1")
+    placed = cluster[0].get("/v1/ring/releases/v1/weights").json()["object"]
+    assert placed == cluster[0].get("/v1/ring/m/model/weights").json()["object"]
+    before = cluster.metric("peer_bytes_total")
+    nearshard("load", f"{cluster[0]}/releases/v1/weights", "-o", tmp_path / "loaded")
+    assert (tmp_path / "loaded/weights").read_bytes() == data
+    assert (
+        cluster.metric("peer_bytes_total") - before <= BLOCK
+    )  # The node in the URL is asked first.
 
 
 def test_an_emptied_or_restored_etcd_undoes_nothing(origin, etcd, start_cluster):

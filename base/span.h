@@ -18,6 +18,23 @@ struct span {
     bool spliceable;
 };
 
+/* Takes up to `limit` bytes off the front, with a reference of their own. With the last of them,
+ * *rest is left empty and without an owner. */
+static inline struct span span_take(struct span *rest, size_t limit)
+{
+    struct span front = *rest;
+    if (front.length <= limit) {
+        *rest = (struct span){0};
+        return front;
+    }
+    if (front.owner)
+        ref_retain(front.owner);
+    front.length = limit;
+    rest->data += limit;
+    rest->length -= limit;
+    return front;
+}
+
 /* What a producer that is asked for more can answer. */
 enum flow {
     FLOW_DATA,  /* Here is a span of at least one byte. */

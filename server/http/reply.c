@@ -304,16 +304,7 @@ enum flow exchange_pull(struct exchange *exchange, size_t limit, struct span *ou
         if (flow != FLOW_DATA)
             return flow;
     }
-    *out = *held;
-    if (held->length <= limit) {
-        *held = (struct span){0};
-    } else {
-        if (held->owner)
-            ref_retain(held->owner);
-        out->length = limit;
-        held->data += limit;
-        held->length -= limit;
-    }
+    *out = span_take(held, limit);
     if (exchange->left != LENGTH_UNKNOWN)
         exchange->left -= out->length;
     exchange->delivered += out->length;

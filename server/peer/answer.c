@@ -98,16 +98,7 @@ static enum flow pull(struct producer *producer, size_t limit, struct span *out)
         if (flow != FLOW_DATA)
             return flow;
     }
-    struct span *rest = answer->head.length > 0 ? &answer->head : &answer->payload;
-    *out = *rest;
-    if (rest->length <= limit) {
-        *rest = (struct span){0};
-        return FLOW_DATA;
-    }
-    ref_retain(rest->owner);
-    out->length = limit;
-    rest->data += limit;
-    rest->length -= limit;
+    *out = span_take(answer->head.length > 0 ? &answer->head : &answer->payload, limit);
     return FLOW_DATA;
 }
 

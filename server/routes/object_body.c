@@ -82,26 +82,13 @@ enum flow object_body_poll(struct object_body *body, struct error *err)
     return reader_poll(body->reader, err);
 }
 
-static enum flow take_pending(struct span *pending, size_t limit, struct span *out)
-{
-    *out = *pending;
-    if (pending->length <= limit) {
-        *pending = (struct span){0};
-        return FLOW_DATA;
-    }
-    out->length = limit;
-    pending->data += limit;
-    pending->length -= limit;
-    if (pending->owner)
-        ref_retain(pending->owner);
-    return FLOW_DATA;
-}
-
 static enum flow next_bytes(struct object_body *body, size_t limit, struct span *out,
                             struct error *err)
 {
-    if (body->pending.length > 0)
-        return take_pending(&body->pending, limit, out);
+    if (body->pending.length > 0) {
+        *out = span_take(&body->pending, limit);
+        return FLOW_DATA;
+    }
     if (body->index == body->count)
         return FLOW_END;
     enum flow flow =
@@ -112,7 +99,8 @@ static enum flow next_bytes(struct object_body *body, size_t limit, struct span 
     body->reader = NULL;
     body->index++;
     queue_framing(body);
-    return take_pending(&body->pending, limit, out);
+    *out = span_take(&body->pending, limit);
+    return FLOW_DATA;
 }
 
 static enum flow pull(struct producer *producer, size_t limit, struct span *out)

@@ -154,15 +154,9 @@ static enum flow next_from_windows(struct slice_reader *reader, size_t limit, st
     if (flow != FLOW_DATA)
         return flow;
     struct span *bytes = &reader->windows[reader->first].bytes;
-    *out = *bytes;
-    out->length = min_u64(limit, bytes->length);
+    *out = span_take(bytes, limit);
     reader->position += out->length;
-    if (out->length < bytes->length) {
-        ref_retain(bytes->owner);
-        bytes->data += out->length;
-        bytes->length -= out->length;
-    } else {
-        *bytes = (struct span){0};
+    if (bytes->length == 0) {
         reader->first = (reader->first + 1) % WINDOWS;
         reader->count--;
     }

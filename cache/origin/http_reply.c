@@ -97,9 +97,12 @@ void http_reply_read(struct http_reply *reply, const struct transfer *transfer,
     if (reply->is_encoded || header(transfer, "transfer-encoding").data ||
         !text_to_u64(header(transfer, "content-length"), &reply->length))
         reply->length = SIZE_UNKNOWN;
-    if (reply->status == 206)
+    if (reply->status == 200 || reply->status == 206)
         reply->has_range = parse_content_range(header(transfer, "content-range"), reply);
-    else
+    /* Some servers send a part with status 200. It must not be taken for the whole. */
+    if (reply->has_range && reply->range_end - reply->range_start != reply->total)
+        reply->status = 206;
+    if (reply->status != 206)
         reply->total = reply->length;
     read_validator(reply, transfer, mirror_url);
 }

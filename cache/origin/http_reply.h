@@ -16,7 +16,7 @@ enum validator_kind {
 };
 
 struct http_reply {
-    int status;
+    int status; /* 206 for any part of the object. */
     bool is_encoded;
     uint64_t length; /* Of the body as this node will see it, or SIZE_UNKNOWN. */
     bool has_range;  /* A well-formed Content-Range that agrees with the length. */

@@ -77,6 +77,17 @@ def test_a_reply_that_ends_by_closing_is_read_to_its_end(start_origin, start_nod
     assert start_node(origin).get("/m/a").body == data
 
 
+@pytest.mark.parametrize("chunked", [False, True])
+def test_a_range_that_comes_as_200_is_not_taken_for_the_object(start_origin, start_node, chunked):
+    origin = start_origin(chunked=chunked)
+    origin.hook = lambda exchange: setattr(exchange, "status", 200)
+    node = start_node(origin)
+
+    for size in (1000, BLOCK + MIB):
+        data = origin.put(str(size), content(size))
+        assert node.get(f"/m/{size}").body == data
+
+
 def test_a_compressed_file_is_not_unpacked(origin, node):
     packed = origin.put("a.gz", gzip.compress(content(MIB)), {"Content-Type": "application/gzip"})
 

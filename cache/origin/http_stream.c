@@ -27,6 +27,7 @@ struct stream {
     struct list fills;
     uint64_t position;  /* Bytes dealt with. */
     uint64_t delivered; /* Where libcurl's next bytes start; before `position` after a pause. */
+    uint64_t proven;    /* Where the last block that it has proved ends. */
     uint64_t farthest, idle_since;
     XXH3_state_t *hash; /* Only without a validator. */
     bool is_holding;    /* The current block must match its digest first. */
@@ -103,6 +104,7 @@ static bool extend_proof(struct version *version, XXH128_hash_t digest)
 
 static bool prove_block(struct stream *stream)
 {
+    stream->proven = stream->position;
     if (!stream->hash)
         return true;
     size_t block = (stream->position - 1) / BLOCK_SIZE;
@@ -167,7 +169,9 @@ static enum verdict body(struct errand *errand, const uint8_t *data, size_t leng
 static bool ends_too_soon(const struct stream *stream)
 {
     const struct stream_proof *proof = stream->version->stream_proof;
+    uint64_t size = stream->version->size;
     return stream->position < stream->farthest ||
+           (size != SIZE_UNKNOWN && stream->position < size) ||
            (proof && divide_up(stream->position, BLOCK_SIZE) < proof->count + proof->is_extending);
 }
 
@@ -175,8 +179,8 @@ static enum verdict complete(struct errand *errand)
 {
     struct stream *stream = stream_of(errand);
     struct version *version = stream->version;
-    bool ends_within_block = version->size == SIZE_UNKNOWN && stream->position % BLOCK_SIZE != 0;
-    if ((ends_within_block && !prove_block(stream)) || ends_too_soon(stream) ||
+    /* Another stream may have found the size since this one took its last bytes. */
+    if (ends_too_soon(stream) || (stream->proven < stream->position && !prove_block(stream)) ||
         !version_set_size(version, stream->position))
         return changed(stream);
     LIST_EACH (link, &stream->fills) {
@@ -219,7 +223,7 @@ void errand_accept_encodings(struct transfer *transfer)
 static void prepare(struct errand *errand, struct transfer *transfer)
 {
     struct stream *stream = stream_of(errand);
-    stream->position = stream->delivered = 0;
+    stream->position = stream->delivered = stream->proven = 0;
     if (stream->hash)
         XXH3_128bits_reset(stream->hash);
     errand_accept_encodings(transfer);

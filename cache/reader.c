@@ -26,6 +26,7 @@ struct reader {
     enum priority priority;
     enum reach reach;
     enum tier tier;
+    struct wake wake;
     struct waiter waiter;
 
     bool is_watched, has_moved, is_waiting;
@@ -66,10 +67,19 @@ static void check_for_stall(struct timer *timer)
         timer_start(timer, STALL_MS);
 }
 
+/* From here on the reader waits for its client, which may never come back for the bytes. */
+static void end_wait(void *state)
+{
+    struct reader *reader = state;
+    reader->is_waiting = false;
+    reader->has_moved = true;
+    reader->wake.call(reader->wake.state);
+}
+
 static void watch_for_stall(struct reader *reader)
 {
     if (!reader->is_watched)
-        timer_init(&reader->stall_timer, reader->waiter.wake.loop, check_for_stall);
+        timer_init(&reader->stall_timer, reader->wake.loop, check_for_stall);
     reader->is_watched = true;
     if (!timer_is_running(&reader->stall_timer))
         timer_start(&reader->stall_timer, STALL_MS);
@@ -95,9 +105,10 @@ struct reader *reader_open(struct version *version, uint64_t offset, uint64_t le
                         .purpose = length >= DOWNLOAD_LEAST ? PIECE_FOR_DOWNLOAD : PIECE_FOR_RANGE,
                         .priority = options->priority,
                         .reach = options->reach,
+                        .wake = options->wake,
                         .window = 1,
                         .capacity = capacity};
-    waiter_init(&reader->waiter, &options->wake);
+    waiter_init(&reader->waiter, &(struct wake){options->wake.loop, end_wait, reader});
     return reader;
 }
 

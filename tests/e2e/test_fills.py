@@ -4,6 +4,7 @@ import random
 import threading
 
 import pytest
+from h2.settings import SettingCodes
 
 from support import (
     BLOCK,
@@ -16,6 +17,7 @@ from support import (
     in_parallel,
     wait_until,
 )
+from support.wire import Http2
 
 
 def after_the_look_up(exchange):
@@ -189,6 +191,22 @@ def test_read_ahead_stays_near_a_stalled_client(origin, start_node):
         node.settle()
 
         assert origin.body_bytes <= 48 * MIB  # Socket buffers hold some too.
+
+
+def test_a_client_that_stalls_while_it_waits_gives_up_its_read_ahead(origin, start_node):
+    node = start_node(origin, origin_stall_timeout="1h")
+    origin.put("a", content(3 * BLOCK))
+    first, later = origin.gate(), origin.gate()
+    origin.hook = lambda x: x.pause(100 * KIB, first if x.start < BLOCK else later)
+
+    with Http2(node.url) as client:
+        stream = client.start("/m/a")
+        client.until(lambda: len(stream.body) == 164 * KIB)
+        client.h2.update_settings({SettingCodes.INITIAL_WINDOW_SIZE: 0})
+        client.ping()
+        first.open()
+
+        wait_until(lambda: node.metric("fills_cancelled_total") == 2, timeout=30)
 
 
 def test_head_and_short_ranges_fetch_little(origin, node):

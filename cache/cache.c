@@ -103,10 +103,10 @@ static void stop_threads(struct cache *cache)
         loop_stop(cache->loop);
         timer_stop(&cache->housekeeping);
     }
-    prefetcher_destroy(cache->prefetcher);
-    pool_destroy(cache->disk_readers);
     if (cache->peers)
         cache->peers->stop(cache->peers);
+    prefetcher_destroy(cache->prefetcher);
+    pool_destroy(cache->disk_readers);
     for (size_t i = 0; i < cache->origin_count; i++)
         origin_close(&cache->origins[i]);
     if (cache->peers)

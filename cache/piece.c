@@ -220,6 +220,16 @@ static struct piece *allocate_ahead(struct version *version, struct extent exten
     return piece;
 }
 
+/* A forwarded fill holds its memory while it waits for an owner's, or for this node's own fetch;
+ * and those wait for questions. Were all to stop at one limit, none could move. Rows and short
+ * reads get a little more, so that stalled downloads cannot shut them out. */
+static uint64_t overdraft_for(const struct piece_request *request)
+{
+    uint64_t steps = request->reach == REACH_ANYWHERE ? 0 : request->reach == REACH_ORIGIN ? 1 : 2;
+    bool is_short = request->purpose == PIECE_FOR_RANGE || request->purpose == PIECE_FOR_ROWS;
+    return OVERDRAFT_PIECE + steps * OVERDRAFT_STEP + (is_short ? OVERDRAFT_STEP / 2 : 0);
+}
+
 static struct piece *allocate_for(const struct piece_request *request, struct extent extent,
                                   const struct fill_plan *plan)
 {
@@ -229,7 +239,8 @@ static struct piece *allocate_for(const struct piece_request *request, struct ex
     bool can_shrink = request->purpose == PIECE_FOR_DOWNLOAD &&
                       extent.end - extent.offset > SHRUNK_PIECE_SIZE &&
                       (plan->try_disk || version->access == ACCESS_RANGES);
-    struct piece *piece = allocate(version, extent, can_shrink ? OVERDRAFT_NONE : OVERDRAFT_PIECE);
+    uint64_t overdraft = overdraft_for(request);
+    struct piece *piece = allocate(version, extent, can_shrink ? OVERDRAFT_NONE : overdraft);
     if (piece || !can_shrink)
         return piece;
     /* Memory that is waiting for a disk will be free soon, and smaller pieces would add to it. */
@@ -238,7 +249,7 @@ static struct piece *allocate_for(const struct piece_request *request, struct ex
         return NULL;
     extent.offset = round_down(request->offset, CHUNK_SIZE);
     extent.end = min_u64(extent.end, extent.offset + SHRUNK_PIECE_SIZE);
-    return allocate(version, extent, OVERDRAFT_PIECE);
+    return allocate(version, extent, overdraft);
 }
 
 /* The first chunk came with the look-up; the origin need not send it twice. */

@@ -17,9 +17,17 @@ static const struct {
     [RAM_REPLIES] = {0, METRIC_RAM_REPLIES},
 };
 
+/* A reply is held while it waits for pieces. So replies and all shares together stop short of what
+ * a piece may overdraw. */
+static uint64_t left_by_replies(const struct budget *budget)
+{
+    uint64_t most = budget->limit + OVERDRAFT_PIECE / 2;
+    return most - min_u64(budget->used[RAM_REPLIES], most);
+}
+
 static uint64_t share(const struct budget *budget, enum ram_use use)
 {
-    return budget->limit / 100 * uses[use].percent;
+    return divide_up(min_u64(budget->limit, left_by_replies(budget) + 1), 100) * uses[use].percent;
 }
 
 void budget_charge(struct budget *budget, enum ram_use use, uint64_t bytes)
@@ -67,7 +75,8 @@ static void evict_down_to(struct budget *budget, uint64_t most, unsigned candida
 bool budget_reserve(struct budget *budget, enum ram_use use, uint64_t bytes, uint64_t overdraft)
 {
     /* What can never fit must not empty the cache in the attempt. */
-    if (use == RAM_REPLIES ? budget->used[use] + bytes > budget->limit / 2 + overdraft
+    if (use == RAM_REPLIES ? budget->used[use] + bytes > budget->limit / 2 + overdraft ||
+                                 bytes > left_by_replies(budget)
                            : bytes > budget_room(budget, use) + overdraft)
         return false;
     budget_charge(budget, use, bytes);

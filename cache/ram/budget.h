@@ -11,6 +11,7 @@
 /* How far a reservation may exceed the limit while the rest is in use and cannot be evicted. */
 #define OVERDRAFT_NONE 0
 #define OVERDRAFT_PIECE (16 * MIB) /* Bytes that a client waits for; it can wait for room too. */
+#define OVERDRAFT_STEP (8 * MIB)   /* More for a piece that other pieces may be waiting for. */
 #define OVERDRAFT_MOST (48 * MIB)  /* Look-ups and replies, which would have to be refused. */
 
 enum ram_use {

@@ -13,6 +13,7 @@ from support import (
     KIB,
     MIB,
     Gate,
+    Generated,
     Load,
     Proxy,
     Table,
@@ -25,6 +26,7 @@ from support import (
     write_file,
 )
 from support.network import Network, has_private_network, rerun_with_private_network
+from support.placement import owners
 
 # Too little RAM for the model, so that every download needs the owners.
 STRAINED = {"ram": "16MiB", "peer_timeout": "1s", "ttl": "1s"}
@@ -44,6 +46,23 @@ def test_losing_a_node_under_load_fails_no_request(origin, start_cluster, fault)
         victim.start() if fault == "kill" else victim.thaw()
         cluster.await_health()
         load.await_rounds(1)
+
+
+def test_reads_that_wait_for_an_owner_leave_room_to_go_on_without_it(origin, start_cluster):
+    cluster = start_cluster(origin, 2, ram="16MiB", peer_timeout="2s", health_interval="1m")
+    data = origin.put("weights", Generated(64 * BLOCK))
+    assert cluster[0].head("/m/weights").status == 200
+    members = [{"id": name, "weight": 1, "zone": None} for name in cluster.peers()]
+    theirs = [n for n in range(1, 64) if owners(members, 1, "m/weights", n)[0] == "n2"][:12]
+    starts = [block * BLOCK + part * MIB for block in theirs for part in range(4)]
+    spans = [(start, start + 900 * KIB) for start in starts]  # More than RAM and its overdraft.
+
+    cluster[1].freeze()
+    replies = in_parallel(lambda span: cluster[0].get("/m/weights", span=span), spans)
+
+    for (start, stop), reply in zip(spans, replies, strict=True):
+        assert reply.result().body == data[start:stop]
+    cluster[1].thaw()
 
 
 def test_a_partition_under_load_fails_no_request(

@@ -24,6 +24,7 @@ from support import (
     wait_until,
     write_file,
 )
+from support.wire import Http1, Http2, request
 
 
 def put_many(origin, prefix, count, size):
@@ -196,6 +197,41 @@ def test_a_reply_in_flight_survives_the_eviction_of_its_bytes(origin, start_node
                 assert_download(node, path, other)
         assert node.metric("evictions_total", tier="disk") > 0
         assert head + response.read() == data
+
+
+def test_downloads_that_fill_ram_do_not_shut_out_short_reads(start_origin, start_node):
+    stuck, working = start_origin(), start_origin()
+    node = start_node({"m": stuck, "other": working}, ram="16MiB", origin_stall_timeout="1h")
+    stuck.put("a", Generated(100 * BLOCK))
+    stuck.hold(lambda exchange: exchange.start > 0)
+    data = working.put("b", content(500 * KIB))
+
+    with Http2(node.url) as client:
+        for block in range(1, 96):
+            client.start("/m/a", {"range": f"bytes={block * BLOCK}-{block * BLOCK + 2 * MIB}"})
+        client.ping()
+        wait_until(lambda: node.metric("ram_bytes") > 32 * MIB - 300 * KIB)
+
+        assert node.get("/other/b").body == data
+
+
+def test_bytes_lent_to_a_socket_survive_the_reuse_of_their_slab(origin, start_node):
+    node = start_node(origin, ram="16MiB", disk=None)
+    data = origin.put("lent", content(BLOCK))
+    for _ in range(2):
+        assert_download(node, "/m/lent", data)
+    length = 96 * KIB  # Enough to be lent, and little enough for the sockets to hold it all.
+    sent = node.metric("sent_bytes_total")
+
+    with Http1(node.url) as stalled:
+        stalled.send(request("/m/lent", f"Range: bytes={MIB}-{MIB + length - 1}"))
+        wait_until(lambda: node.metric("sent_bytes_total") >= sent + length)
+        origin.delete("lent")
+        assert node.get("/m/lent", {"Cache-Control": "no-cache"}).status == 404
+        read_all(node, put_many(origin, "other", 8, BLOCK))
+
+        assert node.metric("evictions_total", tier="ram") > 0
+        assert stalled.reply().body == data[MIB : MIB + length]
 
 
 def test_replaced_versions_make_room_first(origin, start_node):

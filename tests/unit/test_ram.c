@@ -148,6 +148,26 @@ static void test_pressure_from_reads_in_progress_costs_no_rows_and_no_replies(vo
     close_fixture(&fixture);
 }
 
+/* A reply is held while its rows are fetched, so it would wait for itself. */
+static void test_replies_leave_room_for_the_pieces_that_they_wait_for(void **state)
+{
+    (void)state;
+    for (uint64_t limit = 16 * MIB; limit <= 256 * MIB; limit *= 4) {
+        struct fixture fixture;
+        open_fixture(&fixture, limit);
+        struct budget *budget = &fixture.budget;
+        read_rows(&fixture, 1, 0, limit / 4 / ROW_SIZE);
+        stream_blocks(budget, limit / BLOCK_SIZE);
+
+        while (budget_reserve(budget, RAM_REPLIES, MIB, OVERDRAFT_MOST))
+            continue;
+
+        assert_true(budget->used[RAM_REPLIES] >= limit / 2);
+        assert_true(budget_reserve(budget, RAM_SMALL, MIB, OVERDRAFT_PIECE));
+        close_fixture(&fixture);
+    }
+}
+
 static void test_a_spliced_slab_comes_back_with_new_pages(void **state)
 {
     (void)state;
@@ -171,6 +191,7 @@ int main(void)
         cmocka_unit_test(test_blocks_take_only_what_is_beyond_the_rows_share),
         cmocka_unit_test(test_rows_win_their_share_back_from_blocks),
         cmocka_unit_test(test_pressure_from_reads_in_progress_costs_no_rows_and_no_replies),
+        cmocka_unit_test(test_replies_leave_room_for_the_pieces_that_they_wait_for),
         cmocka_unit_test(test_a_spliced_slab_comes_back_with_new_pages),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

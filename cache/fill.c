@@ -126,7 +126,7 @@ static void keep(struct fill_state *state)
         piece_store(piece);
         is_on_disk = cache->store != NULL;
     }
-    if (!version->retired && is_worth_keeping(state, is_on_disk))
+    if (!version_is_obsolete(version) && is_worth_keeping(state, is_on_disk))
         kept_add(piece_is_large(piece) ? &cache->kept_blocks : &cache->kept_small, piece,
                  piece_cost(piece));
 }

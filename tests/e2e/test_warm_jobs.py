@@ -69,6 +69,23 @@ def test_the_command_waits_through_a_restart_and_shows_progress(node, origin):
     assert node.get("/releases/v1/big").body == DATA
 
 
+def test_a_node_stops_cleanly_in_mid_job_and_takes_it_up_again(node, origin):
+    gate = hold_bulk(origin)
+    job = start_job(node, "m/big")
+    gate.await_arrivals()
+    node.stop()
+    gate.open()
+    assert "Warm: 1 file" in warm(node.start(), "--watch", job).stdout
+    origin.stop()
+    assert node.get("/m/big").body == DATA
+
+
+def test_a_node_without_a_disk_says_so(start_node, origin):
+    node = start_node(origin, disk="none")
+    assert "disk" in refusal(node, "m/big")
+    assert "disk" in refusal(node, "m/big", "--release", "v1")
+
+
 @pytest.mark.parametrize("has_etcd", [False, True])
 def test_a_job_outlives_the_node_that_took_it(start_cluster, origin, request, has_etcd):
     cluster = start_cluster(origin, etcd=request.getfixturevalue("etcd") if has_etcd else None)

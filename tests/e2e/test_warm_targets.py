@@ -181,6 +181,8 @@ def test_wrong_manifests_name_the_line_and_the_cause(start_node, root, tmp_path)
         "line 2 is not valid JSON": '{"files":\n[,]}',
         "has 2 bytes, but the manifest says 3": as_json(size=3),
         "must have 64 hex digits": as_json(sha256="abc"),
+        'write "sha256" for "SHA256"': as_json(SHA256=right),
+        "line 1 is not valid JSON": "// exported\n" + as_json(),
         "format 2; upgrade": '{"nearshard_manifest": 2}',
     }
     for cause, text in causes.items():

@@ -62,9 +62,10 @@ static bool add_words(json_t *ids, struct text line, struct error *err)
     uint64_t id = 0;
     for (struct text word; next_word(&line, &word);) {
         if (!parse_whole_number(word, &id))
-            return error_set(err, ERROR_INVALID,
-                             "'%.*s' is not a row id; write whole numbers from 0, in digits alone",
-                             (int)min_u64(word.length, 40), word.data);
+            return error_set(
+                err, ERROR_INVALID,
+                "'%.*s' is not a row id; give one column of whole numbers from 0, in digits alone",
+                (int)min_u64(word.length, 40), word.data);
         if (!append_id(ids, id, err))
             return false;
     }

@@ -100,8 +100,10 @@ static bool looks_like_json(struct text rest)
 {
     struct text line;
     size_t number = 0;
-    return list_file_next_line(&rest, &line, &number) &&
-           (line.data[0] == '{' || line.data[0] == '[');
+    struct text mark = TEXT("\"nearshard_manifest\"");
+    return memmem(rest.data, rest.length, mark.data, mark.length) ||
+           (list_file_next_line(&rest, &line, &number) &&
+            (line.data[0] == '{' || line.data[0] == '['));
 }
 
 json_t *manifest_read(const char *path, struct error *err)

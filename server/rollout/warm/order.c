@@ -64,7 +64,7 @@ static bool check_paths(const struct plan *plan, struct error *err)
     return true;
 }
 
-static bool check_digest(const struct draft *draft, struct error *err)
+static bool check_digest(const struct draft *draft, const struct plan *plan, struct error *err)
 {
     const json_t *stated = json_object_get(draft->order->wish.manifest, "digest");
     struct text digits = text_of(json_string_value(stated));
@@ -72,7 +72,7 @@ static bool check_digest(const struct draft *draft, struct error *err)
     if (!digits.data)
         return true;
     text_skip(&digits, TEXT("sha256:"));
-    return (release_digest(draft->plan, digest, err) &&
+    return (release_digest(plan, digest, err) &&
             text_equals_nocase(digits, text_of(digest + strlen("sha256:")))) ||
            error_set(err, ERROR_INVALID,
                      "the manifest's digest is not that of its files; if the list was edited on "
@@ -95,8 +95,8 @@ static bool draft_new(struct draft *draft, struct error *err)
     if (!selection_gather(&draft->selection, err) || !selection_freeze(&draft->selection, err))
         return false;
     draft->plan = selection_plan(&draft->selection, &terms, err);
-    return draft->plan &&
-           (!terms.is_pinned || (check_paths(draft->plan, err) && check_digest(draft, err)));
+    return draft->plan && (!terms.is_pinned || (check_paths(draft->plan, err) &&
+                                                check_digest(draft, draft->plan, err)));
 }
 
 static bool refuse_other(const struct draft *draft, const char *path, const char *difference,
@@ -173,7 +173,7 @@ static bool draft_repeat(struct draft *draft, struct error *err)
                          "cancel job %s",
                          release->name, job_string(release, "job"));
     if (selection_gather(&draft->selection, err) && compare_lists(draft, err) &&
-        compare_versions(draft, err))
+        check_digest(draft, release->plan, err) && compare_versions(draft, err))
         return true;
     if ((err->kind != ERROR_UPSTREAM && err->kind != ERROR_TIMEOUT) || !is_same_request(draft))
         return false;

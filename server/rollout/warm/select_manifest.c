@@ -10,6 +10,17 @@ struct entry {
     json_int_t size, line;
 };
 
+/* Unknown keys are ignored, but one of these would be a check that is silently not made. */
+static bool check_spelling(const json_t *value, struct error *err)
+{
+    static const char *const slips[] = {"SHA256",    "Sha256",   "sha-256", "SHA-256",
+                                        "sha256sum", "checksum", "hash"};
+    for (size_t i = 0; i < COUNT_OF(slips); i++)
+        if (json_object_get(value, slips[i]) && !json_object_get(value, "sha256"))
+            return error_set(err, ERROR_INVALID, "write \"sha256\" for \"%s\"", slips[i]);
+    return true;
+}
+
 static bool read_entry(json_t *value, struct entry *entry, struct error *err)
 {
     *entry = (struct entry){.path = json_string_value(value), .size = -1};
@@ -25,7 +36,7 @@ static bool read_entry(json_t *value, struct entry *entry, struct error *err)
         entry->sha256 = json_is_string(sha256) ? json_string_value(sha256) : "";
     while (strncmp(entry->path, "./", 2) == 0)
         entry->path += 2;
-    return true;
+    return check_spelling(value, err);
 }
 
 /* The length of the folder that all paths share, for entries that are whole ORIGIN/PATHs. */

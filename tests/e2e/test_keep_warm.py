@@ -43,6 +43,18 @@ def test_the_old_version_is_served_everywhere_until_the_new_one_is_warm(start_cl
         assert node.get("/m/big").body == NEW
 
 
+def test_a_member_that_is_down_does_not_hold_a_switch_up_for_ever(start_cluster, origin):
+    origin.put("big", OLD)
+    cluster = start_cluster(origin, 2, keep_warm="m/big", replicas=2, warm_timeout="1s", **QUICK)
+    await_ready(*cluster)
+    cluster[0].kill()
+    origin.put("big", NEW)
+    wait_until(lambda: cluster[1].get("/m/big").body == NEW, "the switch")
+    origin.stop()
+    await_ready(*cluster.start())
+    assert cluster[0].get("/m/big").body == NEW
+
+
 def test_a_prefix_follows_its_folder_until_the_setting_goes(start_node, tmp_path):
     root = make_tree(tmp_path / "root", {"model/a": b"1", "model/b": b"2"})
     node = start_node(root, keep_warm="m/model/", **QUICK)

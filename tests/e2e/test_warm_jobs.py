@@ -101,6 +101,16 @@ def test_a_job_outlives_the_node_that_took_it(start_cluster, origin, request, ha
     assert done["digest"] == "sha256:" + sha256(f"{sha256(DATA)}  big\n".encode())
 
 
+def test_others_finish_the_job_of_a_node_that_has_left(start_cluster, origin, etcd):
+    cluster = start_cluster(origin, etcd=etcd, grace_period=0)
+    gate = hold_bulk(origin)
+    job = start_job(cluster[0], "m/big", "--release", "v1")
+    cluster[0].stop()
+    gate.open()
+    done = warm_json(cluster[2], "--watch", job)
+    assert [node["verified_bytes"] for node in done["nodes"]] == [len(DATA)] * 2
+
+
 def test_a_dead_owner_is_no_success(start_cluster, origin):
     cluster = start_cluster(origin)
     before = room(cluster[0])

@@ -81,16 +81,26 @@ static uint64_t patience_ms(const struct drive *drive)
     return job_number(drive->job, "timeout_ms") + (rate ? 2 * BLOCK_SIZE * SECOND_MS / rate : 0);
 }
 
-static bool is_dropped(const struct drive *drive, struct error *err)
+/* The release that the job makes or repeats, for the caller to release; or NULL. */
+static struct document *find_release(const struct drive *drive, struct error *err)
 {
     const char *name = job_string(drive->job, "release");
     struct document *release =
-        name ? registry_find(drive->node->registry, DOCUMENT_RELEASE, text_of(name)) : NULL;
-    bool is_gone = name && (!release || (!job_flag(drive->job, "repeats") &&
-                                         !text_equals(text_of(job_string(release, "job")),
-                                                      text_of(drive->job->name))));
+        job_flag(drive->job, "repeats")
+            ? registry_find(drive->node->registry, DOCUMENT_RELEASE, text_of(name))
+            : job_own_release(drive->node, drive->job);
+    if (!release)
+        error_set(err, ERROR_NOT_FOUND, "release %s was dropped", name);
+    return release;
+}
+
+static bool is_dropped(const struct drive *drive, struct error *err)
+{
+    if (!job_string(drive->job, "release"))
+        return false;
+    struct document *release = find_release(drive, err);
     document_release(release);
-    return is_gone && !error_set(err, ERROR_NOT_FOUND, "release %s was dropped", name);
+    return !release;
 }
 
 /* A member that is down must not keep a kept-warm path at an old version for ever, nor a first
@@ -186,10 +196,9 @@ static bool write_complete(struct drive *drive, struct plan *plan, struct error 
 {
     uint64_t deadline = clock_ms() + patience_ms(drive);
     for (;;) {
-        struct document *release = job_own_release(drive->node, drive->job);
+        struct document *release = find_release(drive, err);
         if (!release)
-            return error_set(err, ERROR_NOT_FOUND, "release %s was dropped",
-                             job_string(drive->job, "release"));
+            return false;
         struct registry_write write = {DOCUMENT_RELEASE,  release->name,
                                        release->revision, .fields = release->fields,
                                        .plan = plan,      .is_complete = true};
@@ -214,16 +223,11 @@ static bool make_release(struct drive *drive, const struct plan *warming, struct
     return ok;
 }
 
-static bool has_plan(const struct document *document, struct error *err)
-{
-    return document->plan ||
-           error_set(err, ERROR_INVALID, "this node cannot read the plan; see its log");
-}
-
 static bool warm_own_plan(struct drive *drive, struct error *err)
 {
-    struct plan_file *files =
-        has_plan(drive->job, err) ? verify(drive, drive->job->plan, false, err) : NULL;
+    if (!drive->job->plan)
+        return error_set(err, ERROR_DAMAGED, "the job has no plan");
+    struct plan_file *files = verify(drive, drive->job->plan, false, err);
     bool ok = files != NULL;
     free(files);
     return ok;
@@ -232,7 +236,7 @@ static bool warm_own_plan(struct drive *drive, struct error *err)
 /* The job's own plan, if any, has the files whose versions differ from the release's. */
 static bool confirm_release(struct drive *drive, const struct document *release, struct error *err)
 {
-    if (drive->job->plan_size > 0 && !warm_own_plan(drive, err))
+    if (drive->job->plan && !warm_own_plan(drive, err))
         return err->kind == ERROR_DAMAGED &&
                error_wrap(err, "release %s cannot be redefined; choose another name",
                           release->name);
@@ -241,19 +245,16 @@ static bool confirm_release(struct drive *drive, const struct document *release,
 
 static bool work(struct drive *drive, struct error *err)
 {
-    const char *name = job_string(drive->job, "release");
     if (job_flag(drive->job, "cancelling"))
         return error_set(err, ERROR_CANCELLED, "it was cancelled");
-    if (!name)
+    if (!job_string(drive->job, "release"))
         return warm_own_plan(drive, err);
-    struct document *release =
-        registry_find(drive->node->registry, DOCUMENT_RELEASE, text_of(name));
-    bool ok = !is_dropped(drive, err) &&
-              (release || error_set(err, ERROR_NOT_FOUND, "release %s was dropped", name)) &&
-              has_plan(release, err) &&
-              (job_flag(drive->job, "repeats") ? confirm_release(drive, release, err)
-               : release->is_complete          ? await_owners(drive, release->plan, err)
-                                               : make_release(drive, release->plan, err));
+    struct document *release = find_release(drive, err);
+    bool ok =
+        release && (release->is_complete ? confirm_release(drive, release, err)
+                    : job_flag(drive->job, "repeats")
+                        ? error_set(err, ERROR_NOT_FOUND, "release %s was dropped", release->name)
+                        : make_release(drive, release->plan, err));
     document_release(release);
     return ok;
 }
@@ -265,8 +266,7 @@ void drive_job(const struct workplace *place, const struct document *job,
     struct error failure;
     struct error err;
     /* Another node may have begun the job, and its release may still be on the way. */
-    if (job_string(job, "release") && is_dropped(&drive, &err) &&
-        pause_for(&drive, SECOND_MS, &err))
+    if (is_dropped(&drive, &err) && pause_for(&drive, SECOND_MS, &err))
         registry_refresh(drive.node->registry, &err);
     bool ok = work(&drive, &failure);
     for (bool is_first = true; !*place->stop && !drive.node->stopping; is_first = false) {

@@ -44,7 +44,7 @@ void holds_follow(struct jobs *jobs, struct documents *documents)
 {
     struct documents *before = jobs->held;
     bool renews = clock_ms() - jobs->renewed_at >= jobs->node->settings->keep_warm_interval;
-    if (before == documents && !renews)
+    if (before && before == documents && !renews)
         return;
     for (size_t i = 0; before && i < before->count; i++) {
         const char *target = served_target(before, before->items[i]);

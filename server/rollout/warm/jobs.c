@@ -179,7 +179,11 @@ const char *jobs_awaited(const struct jobs *jobs)
 struct jobs *jobs_open(struct node *node, struct error *err)
 {
     struct jobs *jobs = calloc(1, sizeof *jobs);
-    struct loop *loop = jobs || error_no_memory(err) ? loop_create("warm", err) : NULL;
+    if (!jobs) {
+        error_no_memory(err);
+        return NULL;
+    }
+    struct loop *loop = loop_create("warm", err);
     if (!loop) {
         free(jobs);
         return NULL;

@@ -161,9 +161,6 @@ static bool compare_versions(struct draft *draft, struct error *err)
 static bool draft_repeat(struct draft *draft, struct error *err)
 {
     const struct document *release = draft->existing;
-    if (!release->plan)
-        return error_set(err, ERROR_INVALID, "release %s exists, and this node cannot read it",
-                         release->name);
     if (draft->order->copies && draft->order->copies != release->plan->terms.copies)
         return refuse_other(draft, "its number of copies", "is another", err);
     if (!release->is_complete)

@@ -16,7 +16,7 @@ static bool is_in_settings(const struct settings *settings, const char *target)
 static bool is_history(const struct document *job)
 {
     enum job_state state = job_state(job);
-    return state != JOB_RUNNING && state != JOB_UNKNOWN && job->plan_size == 0;
+    return state != JOB_RUNNING && state != JOB_UNKNOWN && !job->plan;
 }
 
 static bool is_beyond_history(const struct documents *documents, const struct document *job)

@@ -250,7 +250,7 @@ def test_the_api_checks_its_input_and_bounds_its_history(node, origin):
         assert {await_end(node, job)["state"] for job in batch} == {"done"}
         started += batch
     wait_until(lambda: len(jobs(node)) == 100, "old jobs to go")
-    assert [job["id"] for job in jobs(node)][-90:] == started[-90:]
+    assert {job["id"] for job in jobs(node)} >= set(started[16:])
 
     hold_bulk(origin)
     assert [post({"targets": ["m/big"]}).status for _ in range(33)] == [200] * 32 + [503]

@@ -19,12 +19,19 @@ static bool is_history(const struct document *job)
     return state != JOB_RUNNING && state != JOB_UNKNOWN && !job->plan;
 }
 
+/* The clock is coarse, so names decide between jobs that ended together. */
+static bool ended_after(const struct document *a, const struct document *b)
+{
+    uint64_t first = job_number(a, "finished_ms");
+    uint64_t second = job_number(b, "finished_ms");
+    return first != second ? first > second : strcmp(a->name, b->name) > 0;
+}
+
 static bool is_beyond_history(const struct documents *documents, const struct document *job)
 {
     size_t later = 0;
     for (size_t i = 0; i < documents->count; i++)
-        later += is_history(documents->items[i]) &&
-                 job_number(documents->items[i], "finished_ms") > job_number(job, "finished_ms");
+        later += is_history(documents->items[i]) && ended_after(documents->items[i], job);
     return later >= JOBS_FINISHED_MAX;
 }
 

@@ -155,3 +155,16 @@ struct documents *documents_with(const struct documents *documents, struct docum
         append(copy, documents->items[i]);
     return copy;
 }
+
+bool documents_merge(struct documents **documents, struct document *document, struct error *err)
+{
+    if (!document_supersedes(document,
+                             documents_slot(*documents, document->kind, text_of(document->name))))
+        return true;
+    struct documents *next = documents_with(*documents, document, false);
+    if (!next)
+        return error_no_memory(err);
+    documents_release(*documents);
+    *documents = next;
+    return true;
+}

@@ -7,7 +7,7 @@
 #include "server/rollout/alias.h"
 #include "server/rollout/keeper.h"
 #include "server/rollout/registry/arbiter.h"
-#include "server/rollout/registry/folder.h"
+#include "server/rollout/registry/folders.h"
 
 #define ETCD_TRIES 20
 #define ETCD_PAUSE_MS 5 /* Times the number of tries so far, at most. */
@@ -81,7 +81,7 @@ static bool replace(struct registry *registry, struct document *document, bool m
     struct documents *documents = documents_with(registry->documents, document, false);
     if (!documents)
         return error_no_memory(err);
-    if (registry->folder && !registry_folder_save(registry->folder, document, err)) {
+    if (registry->folders && !registry_folders_save(registry->folders, document, err)) {
         if (must_save) {
             documents_release(documents);
             return false;
@@ -128,13 +128,26 @@ static bool obtain_plan(struct registry *registry, struct document *draft,
     return ok;
 }
 
+static bool keeps_aliases_whole(const struct documents *documents, const struct document *draft,
+                                struct error *err)
+{
+    bool ok =
+        draft->kind == DOCUMENT_ALIAS
+            ? draft->is_deleted || alias_check_target(documents, text_of(alias_target(draft)), err)
+            : draft->kind == DOCUMENT_JOB || !draft->is_deleted ||
+                  !alias_pointing_to(documents, draft->name, false);
+    return ok || error_set(err, ERROR_NOT_FOUND, "this node has missed an earlier write");
+}
+
 bool registry_learn(struct registry *registry, struct document *draft, struct plan_source *source,
                     struct error *err)
 {
     struct documents *documents = registry_documents(registry);
     const struct document *known = documents_slot(documents, draft->kind, text_of(draft->name));
-    bool ok = !is_news(documents, draft) || (obtain_plan(registry, draft, known, source, err) &&
-                                             registry_adopt(registry, draft, false, err));
+    bool ok =
+        !is_news(documents, draft) || ((source || keeps_aliases_whole(documents, draft, err)) &&
+                                       obtain_plan(registry, draft, known, source, err) &&
+                                       registry_adopt(registry, draft, false, err));
     documents_release(documents);
     return ok;
 }
@@ -156,8 +169,8 @@ void registry_tidy(struct registry *registry)
         struct documents *rest = document_is_spent(document, now)
                                      ? documents_with(registry->documents, document, true)
                                      : NULL;
-        if (rest && registry->folder)
-            registry_folder_remove(registry->folder, document);
+        if (rest && registry->folders)
+            registry_folders_remove(registry->folders, document);
         if (rest)
             publish(registry, rest);
     }
@@ -283,13 +296,13 @@ static bool load(struct registry *registry, struct error *err)
     const struct node *node = registry->node;
     if (node->settings->disk.count == 0)
         return true;
-    registry->folder = registry_folder_open(node->settings->disk.items[0].path, err);
-    if (!registry->folder ||
-        !registry_folder_load(registry->folder, node->cache, &registry->documents, err))
+    registry->folders = registry_folders_open(&node->settings->disk, err);
+    if (!registry->folders ||
+        !registry_folders_load(registry->folders, node->cache, &registry->documents, err))
         return false;
     for (size_t i = 0; i < registry->documents->count; i++)
         warn_of_missing_origins(registry->documents->items[i]);
-    if (registry->documents->count > 0 && registry_folder_damaged(registry->folder) == 0)
+    if (registry->documents->count > 0 && registry_folders_damaged(registry->folders) == 0)
         registry_mark_whole(registry);
     return true;
 }
@@ -336,7 +349,7 @@ void registry_close(struct registry *registry)
         return;
     follower_join(registry);
     arbiter_close(registry->arbiter);
-    registry_folder_close(registry->folder);
+    registry_folders_close(registry->folders);
     documents_release(registry->documents);
     pthread_cond_destroy(&registry->urged);
     pthread_mutex_destroy(&registry->lock);

@@ -1,6 +1,6 @@
-/* The releases, aliases and jobs of a node or a cluster. Every node keeps all of them on its first
- * disk, serves from that copy, and hands the plans in them to its keeper. Writes are decided by
- * etcd where the cluster has it, and otherwise by the node that makes them. Any thread. */
+/* The releases, aliases and jobs of a node or a cluster. Every node keeps all of them on each of
+ * its disks, serves from that copy, and hands the plans in them to its keeper. Writes are decided
+ * by etcd where the cluster has it, and otherwise by the node that makes them. Any thread. */
 #ifndef SERVER_ROLLOUT_REGISTRY_H
 #define SERVER_ROLLOUT_REGISTRY_H
 

@@ -41,8 +41,11 @@ struct document *release_open(struct registry *registry, struct text name, struc
 {
     bool is_ready = registry_is_ready(registry);
     struct document *release = registry_resolve(registry, name);
+    struct document *alias = release ? NULL : registry_find(registry, DOCUMENT_ALIAS, name);
+    bool is_behind = !is_ready || alias;
+    document_release(alias);
     name.length = min_u64(name.length, DOCUMENT_NAME_MAX);
-    if (!release && !is_ready)
+    if (!release && is_behind)
         error_set(err, ERROR_OVERLOAD, "this node is still learning the cluster's releases; retry");
     else if (!release)
         error_set(err, ERROR_NOT_FOUND,

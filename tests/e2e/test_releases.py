@@ -1,6 +1,7 @@
 """Releases and aliases on a node alone: serving, the commands, and the copy on disk."""
 
 import json
+import shutil
 import subprocess
 
 import pytest
@@ -258,6 +259,16 @@ def test_a_damaged_document_is_set_aside_and_reported(node, v1, v2):
     assert "is set aside: its checksum is wrong" in node.log
     assert list(releases(node)) == ["v2"]
     v2.assert_served(node)
+
+
+def test_disks_can_be_added_and_reordered(origin, node, v1, tmp_path):
+    operate(node, "alias", "prod", "v1")
+    origin.stop()
+    old, new = node.settings["disk"], f"{tmp_path / 'new'}:1GiB"
+    v1.assert_served(node.restart(disk=[new, old]), "prod")
+    shutil.rmtree(node.disk / "registry")
+    v1.assert_served(node.restart(disk=[old, new]), "prod")
+    await_state(node, "v1")
 
 
 def test_a_write_that_cannot_be_saved_changes_nothing(node, v1, v2):

@@ -6,10 +6,12 @@ import json
 import shutil
 import subprocess
 import threading
+import time
 
 from support import (
     BLOCK,
     MIB,
+    PATIENCE,
     Generated,
     assert_download,
     content,
@@ -241,6 +243,36 @@ def test_a_node_that_is_down_is_named_and_catches_up(origin, etcd, start_cluster
     assert "n3" in operate(cluster[0], "alias", "prod", "--rollback").stderr
     etcd.stop()
     v1.assert_served(cluster[2].start(), "prod")
+
+
+def test_an_alias_always_has_its_release_while_a_node_catches_up(
+    origin, etcd, make_node, secret_file
+):
+    """The names sort so that taking them in order would drop a first, and learn z last."""
+    settings = {"cluster_secret_file": secret_file, "node_id": "n1", "health_interval": "50ms"}
+    writer = make_node(origin, etcd=etcd, **settings).start()
+    Model("a").put(origin).warm(writer)
+    operate(writer, "alias", "prod", "a")
+    writer.stop()
+    follower = make_node(origin, etcd=etcd, **settings)
+    shutil.copytree(writer.disk / "registry", follower.disk / "registry")
+    writer.start()
+    for name in ("w", "x", "y", "z"):
+        Model(name).put(origin).warm(writer)
+    operate(writer, "alias", "prod", "z")
+    operate(writer, "release", "drop", "a")
+    writer.stop()
+
+    etcd.stop()
+    with follower.start().client() as client:
+        [started] = in_parallel(lambda server: server.start(), [etcd])
+        deadline, release = time.monotonic() + PATIENCE, None
+        while release != "z":
+            reply = client.get("/v1/resolve/prod")
+            assert reply.status == 200, reply
+            assert time.monotonic() < deadline
+            release = reply.json()["release"]
+    started.result()
 
 
 def test_a_cluster_without_etcd_has_releases_but_no_aliases(origin, start_cluster):

@@ -194,7 +194,8 @@ struct survey {
     struct documents *ours; /* From before the serial was read, so etcd should have them all. */
     json_t *current;        /* The slots for which etcd has our state, or a later one. */
     struct document *spent; /* One deletion that etcd can forget. */
-    struct error failure;   /* The first head that could not be taken in. */
+    struct intake intake;
+    struct error failure; /* The first head that could not be read. */
 };
 
 static json_t *slot_entry(struct survey *survey, const struct document *document, json_t *value)
@@ -208,26 +209,23 @@ static json_t *slot_entry(struct survey *survey, const struct document *document
     return value;
 }
 
-static void see_head(struct arbiter *arbiter, json_t *pair, struct survey *survey)
+static void see_head(json_t *pair, struct survey *survey)
 {
     struct buffer head = {0}, key = {0};
     struct error err;
     etcd_read_bytes(json_object_get(pair, "value"), &head);
-    struct document *draft = document_from_head(buffer_text(&head), &err);
+    struct document *draft = intake_add(&survey->intake, buffer_text(&head), &err);
     if (draft) {
         struct document *ours = documents_slot(survey->ours, draft->kind, text_of(draft->name));
         if (!ours || !document_supersedes(ours, draft))
             slot_entry(survey, draft, json_true());
         if (!survey->spent && document_is_spent(draft, clock_wall_ms()))
             survey->spent = document_retain(draft);
-    }
-    if (!(draft && registry_learn(arbiter->registry, draft, &arbiter->source, &err)) &&
-        survey->failure.kind == ERROR_NONE) {
+    } else if (survey->failure.kind == ERROR_NONE) {
         etcd_read_bytes(json_object_get(pair, "key"), &key);
         survey->failure = err;
         error_wrap(&survey->failure, "the key %.*s in etcd", TEXT_ARGS(buffer_text(&key)));
     }
-    document_release(draft);
     buffer_free(&head);
     buffer_free(&key);
 }
@@ -257,11 +255,13 @@ static bool read_heads(struct arbiter *arbiter, struct survey *survey, struct er
         json_t *pairs = json_object_get(reply, "kvs");
         size_t count = json_array_size(pairs);
         for (size_t i = 0; i < count; i++)
-            see_head(arbiter, json_array_get(pairs, i), survey);
+            see_head(json_array_get(pairs, i), survey);
         has_more = count > 0 && json_is_true(json_object_get(reply, "more"));
         first = has_more ? key_after(json_array_get(pairs, count - 1)) : NULL;
         json_decref(reply);
     }
+    if (!intake_finish(&survey->intake, arbiter->registry, &arbiter->source, err))
+        return error_wrap(err, "etcd");
     *err = survey->failure;
     return survey->failure.kind == ERROR_NONE;
 }
@@ -310,6 +310,7 @@ bool arbiter_synchronise(struct arbiter *arbiter, struct error *err)
     arbiter->is_synchronised &= ok;
     if (ok)
         registry_mark_whole(arbiter->registry);
+    intake_free(&survey.intake);
     document_release(survey.spent);
     json_decref(survey.current);
     documents_release(survey.ours);

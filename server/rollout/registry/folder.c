@@ -97,22 +97,9 @@ static void set_aside(struct registry_folder *folder, const char *name, const st
     snprintf(aside, sizeof aside, "%s.damaged", name);
     bool is_renamed = renameat(folder->fd, name, folder->fd, aside) == 0;
     folder->damaged++;
-    log_error("%s/%s is set aside: %s. A cluster brings back the release, alias or job that it "
-              "held; a node alone has lost it",
+    log_error("%s/%s is set aside: %s. The release, alias or job that it held is lost, unless "
+              "another disk or the cluster has it",
               folder->path.data, is_renamed ? aside : name, why->message);
-}
-
-static bool add(struct documents **documents, struct document *document, struct error *err)
-{
-    if (!document_supersedes(document,
-                             documents_slot(*documents, document->kind, text_of(document->name))))
-        return true;
-    struct documents *next = documents_with(*documents, document, false);
-    if (!next)
-        return error_no_memory(err);
-    documents_release(*documents);
-    *documents = next;
-    return true;
 }
 
 static bool load_file(struct registry_folder *folder, const char *name, struct cache *cache,
@@ -123,7 +110,7 @@ static bool load_file(struct registry_folder *folder, const char *name, struct c
     bool ok = path.failed ? error_no_memory(err) : small_file_read(path.data, FILE_MAX, &file, err);
     struct document *document = ok ? decode_file(buffer_text(&file), cache, err) : NULL;
     if (document)
-        ok = add(documents, document, err);
+        ok = documents_merge(documents, document, err);
     else if (ok && err->kind == ERROR_DAMAGED)
         set_aside(folder, name, err);
     else if (ok)

@@ -1,4 +1,4 @@
-/* A node's own copy of the documents: a file for each, in registry/ on its first disk. These block
+/* The documents on one disk: a file for each, in registry/. These block
  * on disk, and are for one thread at a time. */
 #ifndef SERVER_ROLLOUT_REGISTRY_FOLDER_H
 #define SERVER_ROLLOUT_REGISTRY_FOLDER_H

@@ -37,6 +37,8 @@ bool document_is_spent(const struct document *document, int64_t wall_ms);
 struct documents *documents_create(void);
 struct documents *documents_with(const struct documents *documents, struct document *document,
                                  bool is_removal);
+/* Replaces *documents with such a copy, if the document supersedes what is there. */
+bool documents_merge(struct documents **documents, struct document *document, struct error *err);
 /* Whatever has that name among releases and aliases, or among jobs, even if deleted; or NULL. */
 struct document *documents_slot(const struct documents *documents, enum document_kind kind,
                                 struct text name);

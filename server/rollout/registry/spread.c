@@ -1,5 +1,5 @@
-/* Documents between peers. A writer offers each member the new head. One that lacks the plan
- * fetches it on its own thread, since an operation for peers may not call them. */
+/* Documents between peers. A writer offers each member the new head. One that needs more
+ * fetches that on its own thread, since an operation for peers may not call them. */
 #include "base/log.h"
 #include "server/admin/operation.h"
 #include "server/cluster/etcd_call.h"
@@ -102,20 +102,19 @@ static void learn_heads(struct registry *registry, const char *id, json_t *reply
 {
     struct peer_plans peer = {{fetch_plan}, registry->node, id};
     json_t *heads = json_object_get(reply, "heads");
-    bool has_all = heads != NULL;
-    for (size_t i = 0; i < json_array_size(heads) && !registry->node->stopping; i++) {
-        struct error err;
-        struct document *draft =
-            document_from_head(text_of(json_string_value(json_array_get(heads, i))), &err);
-        if (!draft || !registry_learn(registry, draft, &peer.source, &err)) {
-            log_write(err.kind == ERROR_NOT_FOUND ? LOG_DEBUG : LOG_WARN,
-                      "cannot take a release, alias or job from member %s: %s", id, err.message);
-            has_all = false;
-        }
-        document_release(draft);
-    }
-    if (has_all && !registry->node->stopping)
+    if (!heads)
+        return;
+    struct intake intake = {0};
+    struct error err;
+    bool ok = true;
+    for (size_t i = 0; i < json_array_size(heads); i++)
+        ok &=
+            intake_add(&intake, text_of(json_string_value(json_array_get(heads, i))), &err) != NULL;
+    if (intake_finish(&intake, registry, &peer.source, &err) && ok)
         registry_mark_whole(registry);
+    else
+        log_write(err.kind == ERROR_NOT_FOUND ? LOG_DEBUG : LOG_WARN,
+                  "cannot take a release, alias or job from member %s: %s", id, err.message);
 }
 
 static json_t *describe_copy(struct registry *registry)

@@ -19,9 +19,9 @@ struct registry {
     pthread_mutex_t writing; /* One write at a time. Guards the arbiter. */
     struct arbiter *arbiter; /* NULL without etcd. */
 
-    pthread_mutex_t adopting;       /* One change of the copy at a time. Guards the next two. */
-    struct registry_folder *folder; /* NULL without a disk tier. */
-    bool owes_plans;                /* The keeper could not take the last ones. */
+    pthread_mutex_t adopting;         /* One change of the copy at a time. Guards the next two. */
+    struct registry_folders *folders; /* NULL without a disk tier. */
+    bool owes_plans;                  /* The keeper could not take the last ones. */
 
     pthread_mutex_t lock; /* Short. Guards `documents`, and `urged_by`. */
     struct documents *documents;
@@ -46,14 +46,26 @@ struct plan_source {
  * A document that cannot be saved is refused if `must_save`, and otherwise kept in memory. */
 bool registry_adopt(struct registry *registry, struct document *document, bool must_save,
                     struct error *err);
-/* Completes a draft from a head, and adopts it. With no source, a plan that this node lacks gives
- * ERROR_NOT_FOUND. */
+/* Completes a draft from a head, and adopts it. With no source, it gives
+ * ERROR_NOT_FOUND if this node lacks the plan, or an earlier write that this one builds on. */
 bool registry_learn(struct registry *registry, struct document *draft, struct plan_source *source,
                     struct error *err);
 /* Call it after learning all that etcd or a peer has. */
 void registry_mark_whole(struct registry *registry);
 /* Forgets spent deletions. */
 void registry_tidy(struct registry *registry);
+
+/* intake.c: all the heads of etcd or of a peer. Starts zeroed. */
+struct intake {
+    struct buffer drafts;
+};
+
+/* Borrowed; NULL on failure. */
+struct document *intake_add(struct intake *intake, struct text head, struct error *err);
+/* Blocks. Learns as many as it can, and gives the first failure. Either of these two ends it. */
+bool intake_finish(struct intake *intake, struct registry *registry, struct plan_source *source,
+                   struct error *err);
+void intake_free(struct intake *intake);
 
 /* rules.c: the document that a write makes, for the caller to release; or NULL, with the rule that
  * it breaks. No I/O. */

@@ -44,7 +44,7 @@ def test_the_same_etag_is_fetched_again_and_cached_again(origin, node, size):
     new = overwrite(origin, "a b%", old[::-1])
     assert_download(node, "/m/a%20b%25", old)
 
-    assert purge(node, "m/a b%").stdout == "Purged m/a b% on 1 of 1 node.\n"
+    assert purge(node, "m/a b%").stdout == "Purged the one object m/a b% on 1 of 1 node.\n"
 
     assert_download(node, "/m/a%20b%25", new)
     node.settle()
@@ -69,6 +69,7 @@ def test_a_final_slash_is_a_prefix(origin, start_node):
     assert changed_by("m/d") == ["/m/d"]
     assert changed_by("m/d/") == ["/m/d/a", "/m/d/e/b"]
     assert changed_by("/m/") == paths[:4]
+    assert purge(node, "m/d/").stdout == "Purged everything below m/d/ on 1 of 1 node.\n"
 
 
 def test_rows_and_parsed_headers_go_on_every_node(origin, start_cluster):

@@ -7,8 +7,11 @@ static void explain(const json_t *report)
     const json_t *missed = json_object_get(report, "missed");
     size_t reached = json_array_size(json_object_get(report, "reached"));
     size_t all = reached + json_array_size(missed);
-    fputs("Purged ", stdout);
-    print_escaped(stdout, text_of(json_string_value(json_object_get(report, "target"))));
+    struct text target = text_of(json_string_value(json_object_get(report, "target")));
+    /* Any name can be purged, so only this shows that a prefix's slash was forgotten. */
+    fputs(text_ends_with(target, TEXT("/")) ? "Purged everything below " : "Purged the one object ",
+          stdout);
+    print_escaped(stdout, target);
     printf(" on %zu of %zu node%s.\n", reached, all, all == 1 ? "" : "s");
     fflush(stdout);
     for (size_t i = 0; i < json_array_size(missed); i++) {

@@ -214,6 +214,20 @@ def test_a_name_keeps_its_meaning(start_node, tmp_path):
     assert node.get("/releases/v1/a").body == b"one"
 
 
+def test_the_same_warm_finds_and_mends_damage(node, origin):
+    warm(node, "m/big", "--release", "v1")
+    before = room(node)
+    segment = max(node.disk.rglob("*"), key=lambda path: path.stat().st_size)
+    with segment.open("r+b") as file:
+        file.seek(segment.stat().st_size // 2)
+        file.write(bytes(MIB))
+    warm(node, "m/big", "--release", "v1")
+    origin.stop()
+    assert node.restart().get("/releases/v1/big").body == DATA
+    origin.start()
+    assert room(node) == before
+
+
 def test_the_same_warm_succeeds_with_the_origin_down(start_node, origin):
     node = start_node(origin, origin_retries=0)
     origin.put("other", b"x")

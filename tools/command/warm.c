@@ -1,4 +1,5 @@
 #include "base/clock.h"
+#include "cache/version.h"
 #include "tools/command/list_file.h"
 #include "tools/command/report.h"
 #include "tools/command/warm_report.h"
@@ -8,7 +9,6 @@
 #define LONGEST_POLL_MS 400
 /* Beyond the job's own timeout, so that a job which can say why it failed does. */
 #define EXTRA_PATIENCE_MS (30 * SECOND_MS)
-#define RATE_UNIT (8 * MIB) /* Progress may come in steps this large. */
 
 struct warming {
     const char *admin, *release, *manifest, *ids, *ids_file, *tensor, *watch, *cancel;
@@ -34,8 +34,9 @@ static uint64_t patience_for(const json_t *job, bool is_answering)
 {
     uint64_t timeout = (uint64_t)json_integer_value(json_object_get(job, "timeout_ms"));
     uint64_t rate = (uint64_t)json_integer_value(json_object_get(job, "rate"));
+    uint64_t step = (json_array_size(json_object_get(job, "nodes")) + 1) * BLOCK_SIZE;
     return !is_answering ? timeout
-                         : timeout + EXTRA_PATIENCE_MS + (rate ? RATE_UNIT * SECOND_MS / rate : 0);
+                         : timeout + EXTRA_PATIENCE_MS + (rate ? step * SECOND_MS / rate : 0);
 }
 
 /* Replaces *job until it has ended. The node may be away meanwhile, as for a restart. */

@@ -71,14 +71,16 @@ static bool give_up(const struct coverage *coverage, const struct tally *tally, 
     return error_wrap(err, "no progress for %s", duration_describe(waited, time));
 }
 
-/* Under a low rate, even a healthy job shows nothing for the time that a few blocks take. */
+/* Under a low rate, which the nodes share, a healthy job shows nothing until each has had a block.
+ */
 static uint64_t patience_ms(const struct drive *drive)
 {
     struct document *job =
         registry_find(drive->node->registry, DOCUMENT_JOB, text_of(drive->job->name));
     uint64_t rate = job_number(job, "rate");
     document_release(job);
-    return job_number(drive->job, "timeout_ms") + (rate ? 2 * BLOCK_SIZE * SECOND_MS / rate : 0);
+    uint64_t step = (json_array_size(drive->nodes) + 1) * BLOCK_SIZE;
+    return job_number(drive->job, "timeout_ms") + (rate ? step * SECOND_MS / rate : 0);
 }
 
 /* The release that the job makes or repeats, for the caller to release; or NULL. */
@@ -233,7 +235,7 @@ static bool warm_own_plan(struct drive *drive, struct error *err)
     return ok;
 }
 
-/* The job's own plan, if any, has the files whose versions differ from the release's. */
+/* A job that repeats a release has a plan of its own, with the versions that are in doubt. */
 static bool confirm_release(struct drive *drive, const struct document *release, struct error *err)
 {
     if (drive->job->plan && !warm_own_plan(drive, err))

@@ -1,5 +1,6 @@
 /* From an operator's order to a job: what is refused here has changed nothing. */
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/log.h"
@@ -20,7 +21,7 @@ struct draft {
     struct selection selection;
     char request[KEY_HEX_SIZE]; /* Stands for what was named. */
     struct document *existing;  /* The release that has the name already. */
-    struct plan *plan;          /* Beside an existing release, of the files in doubt; or NULL. */
+    struct plan *plan;          /* Beside a complete release, what confirms it. */
 };
 
 static void free_draft(struct draft *draft)
@@ -82,7 +83,7 @@ static bool check_digest(const struct draft *draft, const struct plan *plan, str
 static struct plan_terms terms_of(const struct draft *draft)
 {
     const struct order *order = draft->order;
-    bool pins = order->wish.release && !draft->existing;
+    bool pins = order->wish.release != NULL;
     uint64_t usual = max_u64(draft->node->settings->replicas, pins ? RELEASE_COPIES : 1);
     return (struct plan_terms){.copies = (unsigned)(order->copies ? order->copies : usual),
                                .is_pinned = pins,
@@ -94,7 +95,7 @@ static bool draft_new(struct draft *draft, struct error *err)
     struct plan_terms terms = terms_of(draft);
     if (!selection_gather(&draft->selection, err) || !selection_freeze(&draft->selection, err))
         return false;
-    draft->plan = selection_plan(&draft->selection, &terms, err);
+    draft->plan = selection_plan(&draft->selection, &terms, NULL, err);
     return draft->plan && (!terms.is_pinned || (check_paths(draft->plan, err) &&
                                                 check_digest(draft, draft->plan, err)));
 }
@@ -154,8 +155,33 @@ static bool compare_versions(struct draft *draft, struct error *err)
             return refuse_other(draft, file->path, "has another size in it", err);
     }
     selection_filter(selection, is_in_doubt, plan);
+    return true;
+}
+
+/* A plan with a new id makes the owners read their shares back, and it shares the release's pins.
+ * Beside the release's own versions it has those in doubt, which alone are hashed. */
+static bool plan_confirmation(struct draft *draft, struct error *err)
+{
+    const struct plan *kept = draft->existing->plan;
+    struct selection *doubts = &draft->selection;
+    for (size_t i = 0; i < doubts->count; i++) {
+        char *path;
+        if (asprintf(&path, "%s (new version)", doubts->files[i].path) < 0)
+            return error_no_memory(err);
+        free(doubts->files[i].path);
+        doubts->files[i].path = path;
+    }
     struct plan_terms terms = terms_of(draft);
-    return selection->count == 0 || (draft->plan = selection_plan(selection, &terms, err));
+    terms.copies = kept->terms.copies;
+    draft->plan = selection_plan(doubts, &terms, kept, err);
+    return draft->plan != NULL;
+}
+
+static bool drops_all(struct selected *file, const void *context)
+{
+    (void)file;
+    (void)context;
+    return false;
 }
 
 static bool draft_repeat(struct draft *draft, struct error *err)
@@ -171,14 +197,15 @@ static bool draft_repeat(struct draft *draft, struct error *err)
                          release->name, job_string(release, "job"));
     if (selection_gather(&draft->selection, err) && compare_lists(draft, err) &&
         check_digest(draft, release->plan, err) && compare_versions(draft, err))
-        return true;
+        return plan_confirmation(draft, err);
     if ((err->kind != ERROR_UPSTREAM && err->kind != ERROR_TIMEOUT) || !is_same_request(draft))
         return false;
     selection_warn(&draft->selection,
                    "release %s was made from the same targets, but whether they have changed since "
                    "is not known: %s",
                    release->name, err->message);
-    return true;
+    selection_filter(&draft->selection, drops_all, NULL);
+    return plan_confirmation(draft, err);
 }
 
 static bool prepare(struct draft *draft, struct jobs *jobs, const struct order *order,
@@ -235,10 +262,10 @@ json_t *order_estimate(struct jobs *jobs, const struct order *order, struct erro
     json_t *report = prepare(&draft, jobs, order, err)
                          ? coverage_estimate(jobs->node, shown_plan(&draft), err)
                          : NULL;
-    if (report && draft.existing && draft.plan)
+    if (report && draft.existing && draft.selection.count > 0)
         selection_warn(&draft.selection,
                        "%s has a new version; the warm fails unless its bytes are the same",
-                       draft.plan->files[0].path.data);
+                       draft.selection.files[0].source);
     if (report &&
         json_object_update_new(report, json_pack("{ss? sb so so}", "release", order->wish.release,
                                                  "repeats", draft.existing != NULL, "warnings",
@@ -325,16 +352,14 @@ static bool admit(const struct draft *draft, char *id, struct error *err)
     if (!key_random(&random))
         return error_set(err, ERROR_SYSTEM, "there are no random numbers for the job's id");
     hex_encode(&random, ID_DIGITS / 2, id);
-    if (!check_running(draft->node, err) ||
-        (draft->plan && !coverage_reserve(draft->node, draft->plan, err)))
+    if (!check_running(draft->node, err) || !coverage_reserve(draft->node, draft->plan, err))
         return false;
     if (write_job(draft, id, err) &&
         (!draft->order->wish.release || draft->existing || write_release(draft, id, err))) {
         log_info("job %s begins to warm %" PRIu64 " bytes", id, shown_plan(draft)->bytes);
         return true;
     }
-    if (draft->plan)
-        coverage_cancel(draft->node, draft->plan);
+    coverage_cancel(draft->node, draft->plan);
     return false;
 }
 

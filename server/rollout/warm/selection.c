@@ -201,9 +201,10 @@ void selection_filter(struct selection *selection, bool (*keeps)(struct selected
 }
 
 struct plan *selection_plan(const struct selection *selection, const struct plan_terms *terms,
-                            struct error *err)
+                            const struct plan *more, struct error *err)
 {
-    struct plan_file *files = calloc(selection->count, sizeof *files);
+    size_t count = selection->count + (more ? more->file_count : 0);
+    struct plan_file *files = calloc(count + 1, sizeof *files);
     if (!files) {
         error_no_memory(err);
         return NULL;
@@ -217,8 +218,11 @@ struct plan *selection_plan(const struct selection *selection, const struct plan
                                       .has_sha256 = file->has_sha256};
         memcpy(files[i].sha256, file->sha256, PLAN_SHA256_SIZE);
     }
-    struct plan *plan =
-        plan_create(selection->place->node->cache, terms, files, selection->count, err);
+    for (size_t i = 0; more && i < more->file_count; i++) {
+        files[selection->count + i] = more->files[i];
+        files[selection->count + i].has_sha256 = false;
+    }
+    struct plan *plan = plan_create(selection->place->node->cache, terms, files, count, err);
     free(files);
     return plan;
 }

@@ -45,9 +45,10 @@ struct selection {
 bool selection_gather(struct selection *selection, struct error *err);
 /* Asks the origins for the version of each file that has none yet. */
 bool selection_freeze(struct selection *selection, struct error *err);
-/* Of frozen files. Fails as plan_create() does. */
+/* Of the frozen files, and of those of `more`, which may be NULL, without their SHA-256 values.
+ * Fails as plan_create() does. */
 struct plan *selection_plan(const struct selection *selection, const struct plan_terms *terms,
-                            struct error *err);
+                            const struct plan *more, struct error *err);
 /* Keeps the files for which `keeps` holds. It may change them. */
 void selection_filter(struct selection *selection, bool (*keeps)(struct selected *, const void *),
                       const void *context);

@@ -72,7 +72,7 @@ static bool write_job(struct jobs *jobs, const struct order *order,
 {
     struct node *node = jobs->node;
     struct plan_terms terms = {.copies = (unsigned)node->settings->replicas, .is_pinned = true};
-    write->plan = selection_plan(selection, &terms, err);
+    write->plan = selection_plan(selection, &terms, NULL, err);
     if (!write->plan)
         return false;
     write->fields = order_fields(order, selection, write->plan);

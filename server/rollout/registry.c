@@ -94,20 +94,24 @@ static bool replace(struct registry *registry, struct document *document, bool m
     return true;
 }
 
-static bool is_news(const struct documents *documents, const struct document *document)
+/* A node that comes from elsewhere may know a name with other bytes. Then etcd is right. */
+static bool is_news(const struct registry *registry, const struct documents *documents,
+                    const struct document *document, enum provenance provenance)
 {
     const struct document *known =
         documents_slot(documents, document->kind, text_of(document->name));
+    if (registry->arbiter && document_contradicts(document, known))
+        return provenance == FROM_ETCD;
     return known ? document_supersedes(document, known)
                  : !document_is_spent(document, clock_wall_ms());
 }
 
-bool registry_adopt(struct registry *registry, struct document *document, bool must_save,
-                    struct error *err)
+bool registry_adopt(struct registry *registry, struct document *document,
+                    enum provenance provenance, struct error *err)
 {
     pthread_mutex_lock(&registry->adopting);
-    bool ok =
-        !is_news(registry->documents, document) || replace(registry, document, must_save, err);
+    bool ok = !is_news(registry, registry->documents, document, provenance) ||
+              replace(registry, document, provenance == FROM_HERE, err);
     pthread_mutex_unlock(&registry->adopting);
     return ok;
 }
@@ -144,10 +148,11 @@ bool registry_learn(struct registry *registry, struct document *draft, struct pl
 {
     struct documents *documents = registry_documents(registry);
     const struct document *known = documents_slot(documents, draft->kind, text_of(draft->name));
-    bool ok =
-        !is_news(documents, draft) || ((source || keeps_aliases_whole(documents, draft, err)) &&
-                                       obtain_plan(registry, draft, known, source, err) &&
-                                       registry_adopt(registry, draft, false, err));
+    enum provenance provenance = source ? source->provenance : FROM_PEER;
+    bool ok = !is_news(registry, documents, draft, provenance) ||
+              ((source || keeps_aliases_whole(documents, draft, err)) &&
+               obtain_plan(registry, draft, known, source, err) &&
+               registry_adopt(registry, draft, provenance, err));
     documents_release(documents);
     return ok;
 }
@@ -257,7 +262,7 @@ static bool write_to_etcd(struct registry *registry, const struct registry_write
         if (!*document)
             return false;
         if (arbiter_commit(registry->arbiter, *document, err))
-            return registry_adopt(registry, *document, false, err);
+            return registry_adopt(registry, *document, FROM_ETCD, err);
         if (!should_retry(&tries, err))
             return etcd_failed(err);
     }
@@ -267,7 +272,7 @@ static bool write_here(struct registry *registry, const struct registry_write *w
                        struct document **document, struct error *err)
 {
     *document = judge(registry, write, err);
-    if (!*document || !registry_adopt(registry, *document, true, err))
+    if (!*document || !registry_adopt(registry, *document, FROM_HERE, err))
         return false;
     registry_mark_whole(registry);
     registry_tidy(registry);

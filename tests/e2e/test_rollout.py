@@ -275,6 +275,20 @@ def test_an_alias_always_has_its_release_while_a_node_catches_up(
     started.result()
 
 
+def test_a_node_from_elsewhere_cannot_redefine_a_release(origin, etcd, start_cluster):
+    cluster = start_cluster(origin, 1, etcd=etcd)
+    v1 = Model("v1").put(origin).warm(cluster[0])
+    before = documents_in(etcd)
+    stranger = cluster.add(etcd=None, cluster_secret_file=None).start()
+    operate(stranger, "warm", *Model("other").put(origin).targets(), "--release", "v1")
+    stranger.restart(etcd=etcd, cluster_secret_file=cluster[0].settings["cluster_secret_file"])
+    cluster.await_health()
+    operate(cluster[0], "alias", "prod", "v1", "--allow-degraded")
+    for node in cluster:
+        v1.assert_served(node, "prod")
+    assert documents_in(etcd)["v1"] == before["v1"]
+
+
 def test_a_cluster_without_etcd_has_releases_but_no_aliases(origin, start_cluster):
     cluster = start_cluster(origin)
     v1, v2 = (Model(name).put(origin).warm(cluster[0]) for name in ("v1", "v2"))

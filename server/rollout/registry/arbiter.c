@@ -217,7 +217,7 @@ static void see_head(json_t *pair, struct survey *survey)
     struct document *draft = intake_add(&survey->intake, buffer_text(&head), &err);
     if (draft) {
         struct document *ours = documents_slot(survey->ours, draft->kind, text_of(draft->name));
-        if (!ours || !document_supersedes(ours, draft))
+        if (!ours || !document_supersedes(ours, draft) || document_contradicts(draft, ours))
             slot_entry(survey, draft, json_true());
         if (!survey->spent && document_is_spent(draft, clock_wall_ms()))
             survey->spent = document_retain(draft);
@@ -325,7 +325,7 @@ struct arbiter *arbiter_open(struct registry *registry, struct error *err)
         error_no_memory(err);
         return NULL;
     }
-    arbiter->source.fetch = fetch_plan;
+    arbiter->source = (struct plan_source){fetch_plan, FROM_ETCD};
     arbiter->registry = registry;
     arbiter->root = text_of(settings->etcd_prefix);
     while (text_ends_with(arbiter->root, TEXT("/")))

@@ -172,6 +172,12 @@ bool document_supersedes(const struct document *document, const struct document 
     return memcmp(&document->key, &known->key, sizeof known->key) > 0;
 }
 
+bool document_contradicts(const struct document *document, const struct document *known)
+{
+    return known && known->digest[0] && document->digest[0] &&
+           strcmp(known->digest, document->digest) != 0;
+}
+
 bool document_is_spent(const struct document *document, int64_t wall_ms)
 {
     return document->is_deleted && !document->digest[0] &&

@@ -29,6 +29,8 @@ struct text document_encoded_plan(const struct document *document);
 void document_append_slot(const struct document *document, struct buffer *out);
 /* Of two states of one name, every node keeps the same one. `known` may be NULL. */
 bool document_supersedes(const struct document *document, const struct document *known);
+/* Whether both have been complete releases, with other bytes. `known` may be NULL. */
+bool document_contradicts(const struct document *document, const struct document *known);
 /* Whether it is a deletion that no longer has to be remembered. */
 bool document_is_spent(const struct document *document, int64_t wall_ms);
 

@@ -100,7 +100,7 @@ static bool fetch_plan(struct plan_source *source, const struct document *draft,
 
 static void learn_heads(struct registry *registry, const char *id, json_t *reply)
 {
-    struct peer_plans peer = {{fetch_plan}, registry->node, id};
+    struct peer_plans peer = {{fetch_plan, FROM_PEER}, registry->node, id};
     json_t *heads = json_object_get(reply, "heads");
     if (!heads)
         return;

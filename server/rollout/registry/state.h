@@ -36,16 +36,23 @@ struct registry {
     atomic_bool is_whole;
 };
 
+enum provenance {
+    FROM_PEER,
+    FROM_ETCD,
+    FROM_HERE, /* So it is refused if it cannot be saved. Others are then kept in memory. */
+};
+
 /* Where the plan that a head names can be had. It lives inside its implementation. */
 struct plan_source {
     bool (*fetch)(struct plan_source *source, const struct document *draft, struct buffer *out,
                   struct error *err);
+    enum provenance provenance;
 };
 
 /* These block. Both do nothing, and succeed, if the copy has that state of the name or a later one.
- * A document that cannot be saved is refused if `must_save`, and otherwise kept in memory. */
-bool registry_adopt(struct registry *registry, struct document *document, bool must_save,
-                    struct error *err);
+ */
+bool registry_adopt(struct registry *registry, struct document *document,
+                    enum provenance provenance, struct error *err);
 /* Completes a draft from a head, and adopts it. With no source, it gives
  * ERROR_NOT_FOUND if this node lacks the plan, or an earlier write that this one builds on. */
 bool registry_learn(struct registry *registry, struct document *draft, struct plan_source *source,

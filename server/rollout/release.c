@@ -4,6 +4,7 @@
 #include <time.h>
 
 #include "base/clock.h"
+#include "server/rollout/alias.h"
 
 /* As sha256sum writes it, which escapes what would make two lines of one. */
 static void append_digest_line(const struct plan_file *file, struct buffer *out)
@@ -42,15 +43,19 @@ struct document *release_open(struct registry *registry, struct text name, struc
     bool is_ready = registry_is_ready(registry);
     struct document *release = registry_resolve(registry, name);
     struct document *alias = release ? NULL : registry_find(registry, DOCUMENT_ALIAS, name);
-    bool is_behind = !is_ready || alias;
-    document_release(alias);
     name.length = min_u64(name.length, DOCUMENT_NAME_MAX);
-    if (!release && is_behind)
+    if (alias)
+        error_set(err, ERROR_OVERLOAD,
+                  "alias %s points to release %s, which this node does not know; retry, or if its "
+                  "log reports a damaged file, warm that release again",
+                  alias->name, alias_target(alias));
+    else if (!release && !is_ready)
         error_set(err, ERROR_OVERLOAD, "this node is still learning the cluster's releases; retry");
     else if (!release)
         error_set(err, ERROR_NOT_FOUND,
                   "there is no release or alias '%.*s'; 'nearshard release list' shows them",
                   TEXT_ARGS(name));
+    document_release(alias);
     return release;
 }
 

@@ -251,6 +251,7 @@ def test_a_release_outlasts_the_removal_of_its_origin_from_the_settings(origin, 
 
 
 def test_a_damaged_document_is_set_aside_and_reported(node, v1, v2):
+    operate(node, "alias", "prod", "v1")
     node.stop()
     files = (node.disk / "registry").glob("*.document")
     [file] = (file for file in files if b'"kind":"release","name":"v1"' in file.read_bytes())
@@ -259,6 +260,9 @@ def test_a_damaged_document_is_set_aside_and_reported(node, v1, v2):
     assert "is set aside: its checksum is wrong" in node.log
     assert list(releases(node)) == ["v2"]
     v2.assert_served(node)
+    reply = node.get("/v1/resolve/prod")
+    assert (reply.status, "points to release v1" in reply.text) == (503, True)
+    v1.warm(node).assert_served(node, "prod")
 
 
 def test_disks_can_be_added_and_reordered(origin, node, v1, tmp_path):

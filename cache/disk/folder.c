@@ -165,6 +165,45 @@ static bool guess_head(struct store *store, const struct file_id *id, struct seg
     return pins != NULL;
 }
 
+static size_t count_absent_pins(struct store *store, const struct file_id *id,
+                                const struct segment_head *head)
+{
+    size_t count = 0;
+    pthread_mutex_lock(&store->lock);
+    const struct pinned_segment *pins = index_find_pins(store, id);
+    for (size_t i = 0; pins && i < min_u64(head->layout.block_count, pins->layout.block_count); i++)
+        count += (size_t)__builtin_popcountll(pins->blocks[i][PINS_OF_ANY_KIND] & ~head->chunks[i]);
+    pthread_mutex_unlock(&store->lock);
+    return count;
+}
+
+/* A disk that was away may come back with a pinned segment of which only a part could be fetched
+ * again. The first copy to be indexed is the one that stays, so that must be the fullest. */
+static void index_fuller_copy(struct disk *disk, const struct file_id *id,
+                              const struct segment_head *head)
+{
+    struct store *store = disk->store;
+    size_t fewest = count_absent_pins(store, id, head);
+    struct disk *fullest = NULL;
+    struct segment_head best;
+    for (struct disk *other = store->disks; fewest > 0 && other < store->disks + store->disk_count;
+         other++) {
+        struct buffer bytes = {0};
+        struct segment_head copy;
+        bool is_there = other != disk && folder_read_start(other, id, SEGMENT_HEAD_READ, &bytes) &&
+                        segment_decode_head(buffer_text(&bytes), id, &copy);
+        buffer_free(&bytes);
+        size_t absent = is_there ? count_absent_pins(store, id, &copy) : fewest;
+        if (absent < fewest) {
+            fewest = absent;
+            fullest = other;
+            best = copy;
+        }
+    }
+    if (fullest)
+        index_found(fullest, id, &best, 0);
+}
+
 static enum finding examine(struct disk *disk, const struct file_id *id)
 {
     if (id->number == RECORD_NUMBER) {
@@ -179,14 +218,17 @@ static enum finding examine(struct disk *disk, const struct file_id *id)
     }
     struct buffer bytes = {0};
     struct segment_head head;
-    enum finding finding =
-        !folder_read_start(disk, id, SEGMENT_HEAD_READ, &bytes) ? FOUND_NOTHING
-        : (segment_decode_head(buffer_text(&bytes), id, &head) && has_chunks(&head)) ||
-                guess_head(disk->store, id, &head)
-            ? index_found(disk, id, &head, 0)
-            : FOUND_USELESS;
+    bool is_there = folder_read_start(disk, id, SEGMENT_HEAD_READ, &bytes);
+    bool has_head =
+        is_there && segment_decode_head(buffer_text(&bytes), id, &head) && has_chunks(&head);
     buffer_free(&bytes);
-    return finding;
+    if (!is_there)
+        return FOUND_NOTHING;
+    if (!has_head && !guess_head(disk->store, id, &head))
+        return FOUND_USELESS;
+    /* A guess counts for nothing against a copy that has its head. */
+    index_fuller_copy(disk, id, has_head ? &head : &(struct segment_head){.layout = head.layout});
+    return index_found(disk, id, &head, 0);
 }
 
 static struct disk *indexed_disk(struct store *store, const struct file_id *id)

@@ -63,12 +63,19 @@ static size_t block_of(const struct pin *pin)
     return pin->offset % SEGMENT_SIZE / BLOCK_SIZE;
 }
 
+/* What is warmed without a plan that stays is found through its record, which needs room too. */
+static int64_t overhead_of(const struct weighing *weighing, const struct claim *claim)
+{
+    bool has_record = weighing->request->kind == PINS_TEMPORARY && claim->id.number == 0;
+    return segment_overhead(&claim->layout) + (has_record ? (int64_t)PAGE_BYTES : 0);
+}
+
 /* For a segment that is on no disk yet: the usual one, unless it has no room. */
 static struct disk *choose_disk(const struct weighing *weighing, const struct claim *claim,
                                 const struct pin *pins, size_t count)
 {
     struct store *store = weighing->store;
-    int64_t cost = segment_overhead(&claim->layout);
+    int64_t cost = overhead_of(weighing, claim);
     for (size_t i = 0; i < count; i++)
         cost += segment_block_cost(&claim->layout, block_of(&pins[i]), pins[i].chunks);
     struct disk *disk = index_usual_disk(store, &claim->id);
@@ -92,7 +99,7 @@ static bool charge(struct weighing *weighing, const struct claim *claim,
         int64_t cost = segment_block_cost(&claim->layout, block, had | pin->chunks) -
                        segment_block_cost(&claim->layout, block, had);
         if (is_first && !(known && known->costs[tally] > 0))
-            cost += segment_overhead(&claim->layout);
+            cost += overhead_of(weighing, claim);
         room[tally] -= cost;
         fits &= cost == 0 || room[tally] >= 0;
     }

@@ -7,7 +7,7 @@ import pytest
 
 from support import BLOCK, KIB, MIB, Generated, assert_download, files_under, nearshard, wait_until
 from support.placement import owners
-from support.warming import await_end, refusal, start_job, warm
+from support.warming import await_end, make_tree, refusal, start_job, warm
 
 BLOCKS = 6
 WEIGHTS = Generated(BLOCKS * BLOCK - 1000, "weights")
@@ -230,3 +230,28 @@ def test_a_drain_ends_with_two_copies_on_the_others(origin, start_cluster):
 
     assert nodes[0].metric("disk_pinned_bytes") == 0
     assert [verified(node) for node in nodes[1:]] == [len(WEIGHTS)] * 2
+
+
+def test_a_disk_that_returns_keeps_its_fuller_copy(origin, start_node, tmp_path):
+    away, other = (f"{tmp_path / name}:256MiB" for name in "ab")
+    node = start_node(origin, disk=[away], origin_retries=0)
+    origin.put("weights", WEIGHTS)
+    warm(node, "m/weights", "--release", "v1")
+    node.restart(disk=[away, other])
+    await_complete(node)
+
+    origin.hook = lambda exchange: (
+        None if exchange.headers["Range"].startswith("bytes=0-") else exchange.respond(403)
+    )
+    node.restart(disk=[other])
+    wait_until(lambda: verified(node) == BLOCK, "a part to be fetched again")
+    origin.stop()
+    node.restart(disk=[other, away])
+    await_complete(node)
+    assert_download(node, PATH, WEIGHTS)
+
+
+def test_the_records_of_small_files_count_against_the_room(start_node, tmp_path):
+    root = make_tree(tmp_path / "root", {f"f{i}": b"x" for i in range(400)})
+    node = start_node(root, disk_size="3MiB")
+    assert "short of room" in refusal(node, "m/")

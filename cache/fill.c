@@ -5,6 +5,7 @@
 #include "base/metrics.h"
 #include "cache/disk/store.h"
 #include "cache/parts.h"
+#include "cache/purges.h"
 #include "cache/waiter.h"
 
 struct fill_state {
@@ -185,6 +186,22 @@ bool fill_abandon(struct fill *fill)
     return is_unwanted;
 }
 
+/* A purge says that the origin may have other bytes under the same validator. A frozen version
+ * outlives it, and would take those for its own. */
+void fills_ask_origin(const struct version *version, struct list *fills)
+{
+    static const struct error purged = {
+        ERROR_CHANGED, "it was purged since it was frozen, so the origin's bytes may be others"};
+    struct origin *origin = version->origin;
+    if (version->frozen == 0 ||
+        version->generation >= purges_generation(origin->cache->purges, origin, version->path)) {
+        origin->source->fetch(origin->source, fills);
+        return;
+    }
+    for (struct list *link; (link = list_pop(fills));)
+        fill_fail(CONTAINER_OF(link, struct fill, link), &purged);
+}
+
 static void send_to_source(struct list *fills)
 {
     static const struct error miss = {ERROR_NOT_FOUND, "not in this node's cache"};
@@ -202,9 +219,11 @@ static void send_to_source(struct list *fills)
     }
     if (!version)
         return;
-    struct source *source =
-        version->storable ? cache_source(version->origin) : version->origin->source;
-    source->fetch(source, &onward);
+    struct peer_source *peers = version->storable ? version->cache->peers : NULL;
+    if (peers)
+        peers->source.fetch(&peers->source, &onward);
+    else
+        fills_ask_origin(version, &onward);
 }
 
 static void read_from_disk(struct task *task)

@@ -21,5 +21,7 @@ void fill_discard(struct fill *fill);
 void piece_store(struct piece *piece);
 /* Starts every fill on the list, which are of one version, and empties it. */
 void fills_start(struct list *fills);
+/* The same for fills that no tier or peer could serve. */
+void fills_ask_origin(const struct version *version, struct list *fills);
 
 #endif

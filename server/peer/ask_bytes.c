@@ -1,6 +1,7 @@
 #include <stdlib.h>
 
 #include "base/metrics.h"
+#include "cache/fill.h"
 #include "server/peer/asking.h"
 #include "server/peer/itinerary.h"
 
@@ -209,8 +210,7 @@ static void leave_peers(struct peers *peers, struct fill *fill)
     list_init(&alone);
     list_append(&alone, &fill->link);
     fill_set_tier(fill, TIER_ORIGIN);
-    struct source *origin = fill->version->origin->source;
-    origin->fetch(origin, &alone);
+    fills_ask_origin(fill->version, &alone);
 }
 
 /* Drafts a call to the next stop that can serve, or sends the fill towards the origin. */

@@ -18,6 +18,7 @@ from support import (
     wait_until,
 )
 from support.node import as_flags
+from support.releases import Model, operate, releases
 
 LASTING = {"ttl": "1h", "negative_ttl": "1h"}
 
@@ -156,6 +157,33 @@ def test_a_purge_survives_a_crash(origin, start_node, tmp_path, then):
 
     assert_download(node, "/m/a", new)
     assert node.get("/m/other").body == (b"anew" if then == "damage" else other)
+
+
+@pytest.mark.parametrize("is_cluster", [False, True])
+def test_a_release_is_not_repaired_with_what_replaced_it(
+    origin, start_node, start_cluster, is_cluster
+):
+    started = start_cluster(origin) if is_cluster else start_node(origin)
+    nodes = list(started) if is_cluster else [started]
+    v1 = Model("v1").put(origin, etag='"same"').warm(nodes[0])
+    Model("other").put(origin, "v1", etag='"same"')
+    purge(nodes[0], "m/v1/")
+    v1.assert_served(nodes[-1])
+    for node in nodes:
+        node.stop()
+        for file in node.disk.rglob("*"):
+            if file.is_file() and v1.tensors["head"].tobytes()[:64] in file.read_bytes():
+                file.unlink()
+    started.start()
+
+    for node in nodes:
+        assert node.get("/releases/v1/model-00002-of-00002.safetensors").status == 502
+    assert releases(nodes[0]) == {"v1": "degraded"}
+
+    Model("v1").put(origin, etag='"same"')
+    purge(nodes[0], "m/v1/")
+    operate(nodes[0], "release", "drop", "v1")
+    v1.warm(nodes[0]).assert_served(nodes[-1])
 
 
 def test_a_log_from_a_later_release_is_refused(make_node, origin):

@@ -61,8 +61,8 @@ const struct command purge_command = {
     .operands = "ORIGIN/PATH",
     .summary = "Make every node fetch an object or a prefix again",
     .description = "With a final slash it takes everything below that path. The next read goes to "
-                   "the origin for its bytes, even if their ETag is the same. Releases are not "
-                   "touched. Exits 1, naming them, if any nodes were missed; they catch up when "
+                   "the origin for its bytes, even if their ETag is the same. Releases keep "
+                   "theirs. Exits 1, naming them, if any nodes were missed; they catch up when "
                    "they return.",
     .example = "nearshard purge models/gpt2/config.json\nnearshard purge models/gpt2/",
     .least_operands = 1,

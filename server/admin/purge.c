@@ -1,4 +1,5 @@
 /* POST /v1/purge: gives an object or a prefix a new generation on every member. */
+#include "base/json_text.h"
 #include "base/log.h"
 #include "cache/cache.h"
 #include "cache/origin/origin.h"
@@ -61,11 +62,8 @@ static uint64_t choose_generation(struct node *node, struct error *err)
 
 static json_t *describe_miss(const struct outcome *outcome)
 {
-    struct buffer cause = {0};
-    buffer_append_printable(&cause, text_of(outcome->failure.message));
-    json_t *miss = json_pack("{ss ss}", "node", outcome->id, "error", cause.data);
-    buffer_free(&cause);
-    return miss;
+    return json_pack("{ss so}", "node", outcome->id, "error",
+                     json_from_text(text_of(outcome->failure.message)));
 }
 
 static json_t *report(const char *target, uint64_t generation, const struct outcomes *outcomes)

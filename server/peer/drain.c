@@ -4,6 +4,7 @@
 #include <jansson.h>
 #include <stdlib.h>
 
+#include "base/json_text.h"
 #include "base/log.h"
 #include "base/pool.h"
 #include "cache/catalog.h"
@@ -267,16 +268,15 @@ bool drain_start(struct drain *drain, struct keeper *keeper, struct error *err)
 json_t *drain_report(struct drain *drain)
 {
     static const char *const states[] = {"none", "running", "done", "failed"};
-    struct buffer failure = {0};
     pthread_mutex_lock(&drain->lock);
-    buffer_append_printable(&failure, text_of(drain->first_failure.message));
-    json_t *report = json_pack("{ss ss sI sI sI ss?}", "node",
-                               trust_node_id(cluster_trust(drain->peers->cluster)), "state",
-                               states[drain->state], "total_bytes", (json_int_t)drain->total_bytes,
-                               "handed_bytes", (json_int_t)drain->handed_bytes, "failed_bytes",
-                               (json_int_t)drain->failed_bytes, "error", failure.data);
+    const struct error *failure = &drain->first_failure;
+    json_t *report = json_pack(
+        "{ss ss sI sI sI so}", "node", trust_node_id(cluster_trust(drain->peers->cluster)), "state",
+        states[drain->state], "total_bytes", (json_int_t)drain->total_bytes, "handed_bytes",
+        (json_int_t)drain->handed_bytes, "failed_bytes", (json_int_t)drain->failed_bytes, "error",
+        failure->kind == ERROR_NONE ? json_null() : json_from_text(text_of(failure->message)));
     pthread_mutex_unlock(&drain->lock);
-    buffer_free(&failure);
+
     return report;
 }
 

@@ -1,5 +1,6 @@
 /* The admin API's descriptions of releases. They come from this node's copy of the registry, so
  * they work while etcd is down. docs/rollout.md has the routes. */
+#include "base/json_text.h"
 #include "server/admin/operation.h"
 #include "server/rollout/alias.h"
 #include "server/rollout/coverage.h"
@@ -23,26 +24,6 @@ static json_t *with(json_t *object, const char *key, json_t *value)
     return NULL;
 }
 
-static bool is_utf8(struct text text)
-{
-    for (size_t length; (length = text.length ? text_utf8_length(text) : 0) > 0;)
-        text = (struct text){text.data + length, text.length - length};
-    return text.length == 0;
-}
-
-static json_t *text_json(struct text text)
-{
-    if (!text.data)
-        return json_null();
-    if (is_utf8(text))
-        return json_stringn(text.data, text.length);
-    struct buffer printable = {0};
-    buffer_append_printable(&printable, text);
-    json_t *value = printable.failed ? NULL : json_string(printable.data);
-    buffer_free(&printable);
-    return value;
-}
-
 static json_t *describe_file(const struct plan_file *file)
 {
     char digits[SHA256_HEX_SIZE];
@@ -52,10 +33,10 @@ static json_t *describe_file(const struct plan_file *file)
     static const struct text unknown[OBJECT_HEADER_COUNT];
     const struct text *headers = file->object ? file->object->headers : unknown;
     json_t *entry = json_pack(
-        "{s:o, s:o, s:I, s:s?, s:o, s:o}", "path", text_json(file->path), "source",
-        source.failed ? NULL : text_json(buffer_text(&source)), "size", (json_int_t)file->size,
-        "sha256", file->has_sha256 ? digits : NULL, "etag", text_json(headers[OBJECT_ETAG]),
-        "last_modified", text_json(headers[OBJECT_LAST_MODIFIED]));
+        "{s:o, s:o, s:I, s:s?, s:o, s:o}", "path", json_from_text(file->path), "source",
+        source.failed ? NULL : json_from_text(buffer_text(&source)), "size", (json_int_t)file->size,
+        "sha256", file->has_sha256 ? digits : NULL, "etag", json_from_text(headers[OBJECT_ETAG]),
+        "last_modified", json_from_text(headers[OBJECT_LAST_MODIFIED]));
     buffer_free(&source);
     return entry;
 }
@@ -72,7 +53,7 @@ static json_t *name_origins(const struct document *release)
 {
     json_t *names = json_array();
     for (size_t i = 0; i < release->source_count; i++)
-        names = append(names, text_json(release->sources[i]->origin));
+        names = append(names, json_from_text(release->sources[i]->origin));
     return names;
 }
 
@@ -136,6 +117,13 @@ json_t *release_get(struct node *node, json_t *arguments, struct error *err)
     documents_release(documents);
     document_release(release);
     return reply;
+}
+
+static bool is_utf8(struct text text)
+{
+    for (size_t length; (length = text.length ? text_utf8_length(text) : 0) > 0;)
+        text = (struct text){text.data + length, text.length - length};
+    return text.length == 0;
 }
 
 static bool check_paths(const struct plan *plan, struct error *err)

@@ -5,6 +5,7 @@
 
 #include "base/buffer.h"
 #include "base/clock.h"
+#include "base/json_text.h"
 #include "base/log.h"
 #include "cache/cache.h"
 #include "server/access/access.h"
@@ -190,17 +191,9 @@ static void send_json(struct request *request, int status, struct text type, jso
 
 void reply_end_problem(struct request *request, int status, const char *detail)
 {
-    /* A name in the detail need not be UTF-8, but JSON must. */
-    struct buffer printable = {0};
-    json_t *text = json_string(detail);
-    if (!text) {
-        buffer_append_printable(&printable, text_of(detail));
-        text = json_string(printable.data);
-        buffer_free(&printable);
-    }
     send_json(request, status, TEXT("application/problem+json"),
               json_pack("{ss ss si so}", "type", "about:blank", "title", status_reason(status),
-                        "status", status, "detail", text));
+                        "status", status, "detail", json_from_text(text_of(detail))));
 }
 
 void reply_json(struct request *request, int status, json_t *value)

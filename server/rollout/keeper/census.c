@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/json_text.h"
 #include "server/cluster/cluster.h"
 #include "server/rollout/keeper/holding.h"
 
@@ -39,13 +40,7 @@ const char *ring_text(uint64_t digest, char out[static RING_TEXT_SIZE])
 
 json_t *failure_to_json(const struct error *failure)
 {
-    if (failure->kind == ERROR_NONE)
-        return json_null();
-    struct buffer message = {0};
-    buffer_append_printable(&message, text_of(failure->message));
-    json_t *json = message.failed ? NULL : json_string(buffer_text(&message).data);
-    buffer_free(&message);
-    return json;
+    return failure->kind == ERROR_NONE ? json_null() : json_from_text(text_of(failure->message));
 }
 
 json_t *plan_id_to_arguments(const struct key *id)

@@ -1,4 +1,5 @@
 #include "server/rollout/coverage.h"
+#include "base/json_text.h"
 
 #include "cache/disk/format.h"
 #include "server/rollout/keeper/census.h"
@@ -132,24 +133,12 @@ static void add_ranges(struct range_list *list, const struct plan *plan, struct 
     }
 }
 
-static json_t *path_to_json(struct text path)
-{
-    json_t *json = json_stringn(path.data, path.length);
-    struct buffer printable = {0};
-    if (!json) {
-        buffer_append_printable(&printable, path);
-        json = json_string(printable.data);
-    }
-    buffer_free(&printable);
-    return json;
-}
-
 static json_t *ranges_to_json(const struct range_list *list, const struct plan *plan)
 {
     json_t *ranges = json_array();
     for (size_t i = 0; i < list->count; i++) {
         json_t *range =
-            json_pack("{so sI sI}", "path", path_to_json(plan->files[list->items[i].file].path),
+            json_pack("{so sI sI}", "path", json_from_text(plan->files[list->items[i].file].path),
                       "offset", (json_int_t)list->items[i].offset, "length",
                       (json_int_t)(list->items[i].end - list->items[i].offset));
         if (json_array_append_new(ranges, range) != 0) {

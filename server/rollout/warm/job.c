@@ -1,6 +1,7 @@
 #include "server/rollout/warm/job.h"
 
 #include "base/clock.h"
+#include "base/json_text.h"
 #include "base/log.h"
 
 enum {
@@ -40,18 +41,6 @@ enum job_state job_state(const struct document *job)
            !text_equals(text_of(state_names[state]), text_of(job_string(job, "state"))))
         state++;
     return state;
-}
-
-json_t *job_text(const char *text)
-{
-    json_t *value = json_string(text);
-    if (value)
-        return value;
-    struct buffer printable = {0};
-    buffer_append_printable(&printable, text_of(text));
-    value = json_string(printable.data);
-    buffer_free(&printable);
-    return value;
 }
 
 struct document *job_serving(const struct documents *documents, const char *target)
@@ -162,11 +151,11 @@ static bool end(struct node *node, const struct document *job, const void *how, 
                            : job_flag(job, "cancelling")   ? JOB_CANCELLED
                            : ending->failure               ? JOB_FAILED
                                                            : JOB_DONE;
-    json_t *changes =
-        json_pack("{ss sI so so ss*}", "state", state_names[state], "finished_ms",
-                  (json_int_t)clock_wall_ms(), "nodes", final_nodes(ending->nodes), "error",
-                  state == JOB_FAILED ? job_text(ending->failure->message) : json_null(), "digest",
-                  release && release->is_complete ? release->digest : NULL);
+    json_t *changes = json_pack(
+        "{ss sI so so ss*}", "state", state_names[state], "finished_ms",
+        (json_int_t)clock_wall_ms(), "nodes", final_nodes(ending->nodes), "error",
+        state == JOB_FAILED ? json_from_text(text_of(ending->failure->message)) : json_null(),
+        "digest", release && release->is_complete ? release->digest : NULL);
     bool ok = !release || release->is_complete || delete_document(node, release, err);
     document_release(release);
     bool stays_pinned = state == JOB_DONE && job_string(job, "keep_warm");

@@ -27,9 +27,6 @@ const char *job_string(const struct document *job, const char *field);
 uint64_t job_number(const struct document *job, const char *field);
 bool job_flag(const struct document *job, const char *field);
 
-/* A JSON string, with what is not UTF-8 escaped. NULL if memory runs out. */
-json_t *job_text(const char *text);
-
 /* The job whose version of a kept-warm target is being served. Borrowed; NULL if there is none. */
 struct document *job_serving(const struct documents *documents, const char *target);
 /* The release that the job is making or has made, for the caller to release; or NULL. */

@@ -3,6 +3,7 @@
 #include <stdarg.h>
 #include <stdlib.h>
 
+#include "base/json_text.h"
 #include "cache/cache.h"
 #include "cache/origin/origin.h"
 #include "server/node.h"
@@ -46,7 +47,7 @@ void selection_warn(struct selection *selection, const char *format, ...)
     if (!selection->warnings)
         selection->warnings = json_array();
     if (json_array_size(selection->warnings) < SELECTION_WARNINGS_MAX)
-        json_array_append_new(selection->warnings, job_text(message));
+        json_array_append_new(selection->warnings, json_from_text(text_of(message)));
 }
 
 static bool make_room(struct selection *selection, struct error *err)

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/json_text.h"
 #include "config/units.h"
 #include "tools/command/call.h"
 #include "tools/command/gate/checks.h"
@@ -18,13 +19,7 @@ void gate_record(struct gate *gate, const char *check, enum verdict verdict, jso
     va_start(arguments, format);
     vsnprintf(detail, sizeof detail, format, arguments);
     va_end(arguments);
-    json_t *text = json_string(detail);
-    if (!text) {
-        struct buffer printable = {0};
-        buffer_append_printable(&printable, text_of(detail));
-        text = json_string(printable.data);
-        buffer_free(&printable);
-    }
+    json_t *text = json_from_text(text_of(detail));
     if (json_array_append_new(gate->checks, json_pack("{ss ss so? so? so}", "check", check,
                                                       "result", results[verdict], "value", value,
                                                       "limit", limit, "detail", text)) != 0) {

@@ -221,6 +221,18 @@ def test_hot_rows_of_a_table_larger_than_the_cache(node, origin):
     assert reply.body == table.rows(ids)
 
 
+def test_a_file_that_is_only_named_like_an_index_needs_a_manifest(node, origin):
+    origin.put("search.index.json", b"[1, 2]")
+    assert "--manifest" in refusal(node, "m/search.index.json")
+    assert warm_json(node, "--manifest", "-", input="m/search.index.json\n")["files"] == 1
+
+
+def test_more_copies_than_nodes_bring_a_warning(node, origin):
+    origin.put("a", b"x")
+    assert "there will be 1" in warm(node, "m/a", "--release", "v1", "--copies", "3").stderr
+    assert warm_json(node, "m/a", "--release", "v2")["warnings"] == []
+
+
 def test_hot_rows_through_an_index(node, origin):
     values = array((4096, 256))
     index = put_sharded(origin, [{"a": array((4096, 64))}, {"b": values}])

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "cache/origin/origin.h"
 #include "server/admin/operation.h"
+#include "server/cluster/cluster.h"
 #include "server/rollout/coverage.h"
 #include "server/rollout/warm/parts.h"
 
@@ -90,9 +91,23 @@ static struct plan_terms terms_of(const struct draft *draft)
                                .rate = order->rate};
 }
 
+static void warn_of_too_few_nodes(struct draft *draft)
+{
+    struct view *view = draft->node->cluster ? cluster_view(draft->node->cluster) : NULL;
+    size_t nodes = view ? ring_size(view->current.ring) : 1;
+    view_release(view);
+    if (draft->order->copies > nodes)
+        selection_warn(&draft->selection,
+                       "%" PRIu64
+                       " copies were asked for, but a node holds only one, so there will "
+                       "be %zu until more nodes join",
+                       draft->order->copies, nodes);
+}
+
 static bool draft_new(struct draft *draft, struct error *err)
 {
     struct plan_terms terms = terms_of(draft);
+    warn_of_too_few_nodes(draft);
     if (!selection_gather(&draft->selection, err) || !selection_freeze(&draft->selection, err))
         return false;
     draft->plan = selection_plan(&draft->selection, &terms, NULL, err);

@@ -53,7 +53,9 @@ static bool list_index(struct selection *selection, struct selected *file, struc
     struct index_errand index = {.errand = {.poll = poll_index, .close = close_index},
                                  .target = {.origin = file->origin, .path = text_of(file->source)}};
     if (!errand_run(&index.errand, selection->place, err))
-        return false;
+        return err->kind == ERROR_DAMAGED &&
+               error_wrap(err, "it is named like an index of shards; to warm it as it is, list it "
+                               "in a --manifest");
     file->object = index.object;
     for (size_t i = 0; i < index.file->shard_count; i++) {
         tensor_file_shard_path(index.file, index.target.path, i, shards);

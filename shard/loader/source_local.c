@@ -309,7 +309,7 @@ struct loader_source *local_source_create(const char *path, struct loader_option
     source->base.ops = &local_ops;
     source->base.options = options;
     /* More than the cores, so that the disk's queue stays full while some of them copy. */
-    source->base.workers = source_pick_workers(options->threads, options->connections, 2, 16, 32);
+    source->base.workers = source_pick_workers(options->threads, options->connections, 2, 8, 32);
     if (!locate(source, path, err)) {
         error_wrap(err, "%s", path);
         source_destroy(&source->base);

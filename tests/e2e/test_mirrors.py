@@ -168,16 +168,15 @@ def test_a_loop_is_found_when_all_its_nodes_ask_at_once(origin, make_node):
     for node, mirror in zip(nodes, nodes[1:] + nodes[:1], strict=True):
         node.start(origin_mirror=[f"m={nearer}", f"m={mirror}/m"])
     data = origin.put("a", content(MIB))
-    gates = [origin.gate(), origin.gate()]
-    origin.hook = lambda x: x.name == "nearer/a" and gates["," in x.headers["Via"]].wait()
+    gate = origin.hold(lambda exchange: exchange.name == "nearer/a")
 
     downloads = in_parallel(lambda node: assert_download(node, "/m/a", data), nodes)
-    for gate in gates:
-        gate.await_arrivals(3)
-        gate.open()
+    gate.await_arrivals(3)
+    gate.open()
 
     for download in downloads:
         download.result()
+    assert any("leads back to this node" in node.log for node in nodes)
 
 
 def test_origins_that_point_at_each_other_give_an_error(make_node):

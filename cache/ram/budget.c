@@ -72,6 +72,11 @@ static void evict_down_to(struct budget *budget, uint64_t most, unsigned candida
     }
 }
 
+void budget_settle(struct budget *budget)
+{
+    evict_down_to(budget, budget->limit, ALL_USES, 1);
+}
+
 bool budget_reserve(struct budget *budget, enum ram_use use, uint64_t bytes, uint64_t overdraft)
 {
     /* What can never fit must not empty the cache in the attempt. */
@@ -80,7 +85,7 @@ bool budget_reserve(struct budget *budget, enum ram_use use, uint64_t bytes, uin
                            : bytes > budget_room(budget, use) + overdraft)
         return false;
     budget_charge(budget, use, bytes);
-    evict_down_to(budget, budget->limit, ALL_USES, 1);
+    budget_settle(budget);
     /* Within its share, a use yields only as a last resort: to itself, or to a reply. */
     evict_down_to(budget, budget->limit + overdraft, use == RAM_REPLIES ? ALL_USES : 1U << use, 0);
     if (budget->total <= budget->limit + overdraft)

@@ -42,6 +42,9 @@ bool budget_reserve(struct budget *budget, enum ram_use use, uint64_t bytes, uin
 void budget_charge(struct budget *budget, enum ram_use use, uint64_t bytes);
 void budget_release(struct budget *budget, enum ram_use use, uint64_t bytes);
 
+/* Pays back an overdraft, as far as entries are no longer in use. Hold no lock of the cache. */
+void budget_settle(struct budget *budget);
+
 /* The most that this use could grow to, given what the others hold within their shares. */
 uint64_t budget_room(const struct budget *budget, enum ram_use use);
 /* Whether this use can grow without evicting from itself. */

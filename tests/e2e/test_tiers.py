@@ -39,10 +39,10 @@ def read_all(node, objects):
         assert_download(node, path, data)
 
 
-def ram_at_rest(node):
+def assert_ram_returns_to(node, limit):
     """Reads in flight may overdraw the tier for a moment. Peak memory has a test of its own."""
     node.settle()
-    return node.metric("ram_bytes")
+    wait_until(lambda: node.metric("ram_bytes") <= limit, "the RAM tier to be within its limit")
 
 
 def test_cache_status_names_the_tier(origin, node):
@@ -68,7 +68,7 @@ def test_both_tiers_keep_their_budgets(origin, start_node, count, size):
         assert_download(node, path, data)
         if number % (count // 10) == 0:
             assert node.metric("disk_bytes") <= disk
-            assert ram_at_rest(node) <= ram
+            assert_ram_returns_to(node, ram)
             assert disk_usage(node.disk) <= disk + MIB  # The folders themselves take a little.
 
     assert node.metric("evictions_total", tier="ram") > 0
@@ -101,7 +101,7 @@ def test_an_object_larger_than_the_cache_streams_through(start_origin, start_nod
     assert_download(node, "/m/big", data)
     assert origin.body_bytes <= 1.1 * len(data)
     assert_download(node, "/m/big", data)
-    assert ram_at_rest(node) <= 16 * MIB
+    assert_ram_returns_to(node, 16 * MIB)
     assert disk_usage(node.disk) <= 33 * MIB
 
 
@@ -138,7 +138,7 @@ def test_memory_stays_within_the_ram_setting(origin, start_node):
     assert SANITIZED or node.peak_memory() <= ram + 128 * MIB
     for client in idlers:
         client.close()
-    wait_until(lambda: ram_at_rest(node) <= ram)
+    assert_ram_returns_to(node, ram)
 
 
 def test_a_highly_compressed_reply_is_not_unpacked_into_memory(start_origin, start_node):

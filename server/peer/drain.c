@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/pool.h"
 #include "cache/catalog.h"
+#include "cache/disk/format.h"
 #include "cache/disk/store.h"
 #include "server/peer/asking.h"
 #include "server/peer/itinerary.h"
@@ -20,8 +21,7 @@
 #define PINNING_STALL_MS (2 * MINUTE_MS)
 #define PINNING_POLL_MS 50
 enum {
-    PULLS_AT_ONCE = 16,
-    BLOCK_CHUNKS = BLOCK_SIZE / CHUNK_SIZE
+    PULLS_AT_ONCE = 16
 };
 
 enum drain_state {
@@ -145,12 +145,8 @@ static void hand_over_run(struct pass *pass, uint64_t offset, uint64_t end)
 
 static void hand_over_block(struct pass *pass, uint64_t offset, uint64_t chunks)
 {
-    for (uint64_t first = 0, last; first < BLOCK_CHUNKS; first = last + 1) {
-        for (last = first; last < BLOCK_CHUNKS && chunks >> last & 1;)
-            last++;
-        if (last > first)
-            hand_over_run(pass, offset + first * CHUNK_SIZE, offset + last * CHUNK_SIZE);
-    }
+    for (struct chunk_run run; chunk_run_take(&chunks, BLOCK_CHUNK_COUNT, &run);)
+        hand_over_run(pass, offset + run.offset, offset + run.end);
 }
 
 static bool visit_segment(void *state, struct text encoded, uint64_t offset, const uint64_t *chunks,

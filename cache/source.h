@@ -2,6 +2,7 @@
 #ifndef CACHE_SOURCE_H
 #define CACHE_SOURCE_H
 
+#include "cache/listing.h"
 #include "cache/object.h"
 #include "cache/wake.h"
 
@@ -60,19 +61,6 @@ struct fill *fill_offer(struct version *version, uint64_t offset, uint64_t lengt
 /* Whether a fill that may go to the origin is under way for the byte at this offset. */
 bool fill_is_under_way(struct version *version, uint64_t offset);
 
-#define LISTING_PAGE 1000
-
-/* One page of the objects in a folder and its subfolders, in the byte order of their paths. */
-struct listing {
-    struct text folder; /* Empty, or ends in '/'. */
-    struct text after;  /* Only paths beyond this one; empty for the first page. */
-
-    /* The caller zeroes these, and frees the buffers whatever the outcome. */
-    struct buffer paths;   /* Up to LISTING_PAGE, relative to the origin, each with its NUL. */
-    struct buffer skipped; /* The first entry that is there but cannot be served, if any. */
-    bool has_more;
-};
-
 /* Lives inside its implementation. Its calls come from any thread, and do not block. */
 struct source {
     void (*look_up)(struct source *source, struct lookup *lookup);
@@ -82,7 +70,8 @@ struct source {
     void (*hasten)(struct source *source);
     /* A request for this origin has come with this Via. May be NULL. */
     void (*note_via)(struct source *source, struct text via);
-    /* Blocks. A folder that does not exist is empty. NULL for a source that cannot list. */
+    /* Blocks. Offers paths to listing_add(); a prefix that matches nothing is no failure. NULL
+     * for a source that cannot list. */
     bool (*list)(struct source *source, struct listing *listing, struct error *err);
     /* Fails all that it holds with ERROR_CANCELLED, and frees itself. Blocks. */
     void (*close)(struct source *source);

@@ -169,24 +169,21 @@ static struct text content_type(struct text path)
     return TEXT("application/octet-stream");
 }
 
-static struct object *describe(const struct lookup *lookup, const struct stat *status,
-                               struct error *err)
+struct object *directory_describe(struct origin *origin, struct text path, uint64_t generation,
+                                  const struct stat *status, struct error *err)
 {
-    const struct settings *settings = lookup->origin->cache->settings;
+    const struct settings *settings = origin->cache->settings;
     char validator[VALIDATOR_MAX];
-    struct version_spec spec = {lookup->origin,
-                                lookup->path,
-                                validator_of(status, validator),
-                                (uint64_t)status->st_size,
-                                ACCESS_RANGES,
-                                lookup->generation};
+    struct version_spec spec = {
+        origin,        path,      validator_of(status, validator), (uint64_t)status->st_size,
+        ACCESS_RANGES, generation};
     struct version *version = version_open(&spec, true, err);
     if (!version)
         return NULL;
     char date[HTTP_DATE_SIZE];
     struct text headers[OBJECT_HEADER_COUNT] = {[OBJECT_LAST_MODIFIED] =
                                                     http_date_format(status->st_mtim.tv_sec, date),
-                                                [OBJECT_CONTENT_TYPE] = content_type(lookup->path)};
+                                                [OBJECT_CONTENT_TYPE] = content_type(path)};
     struct freshness freshness = {.born = clock_wall_ms(),
                                   .lifetime = (int64_t)settings->ttl,
                                   .if_error = (int64_t)settings->stale_if_error,
@@ -215,7 +212,8 @@ static void look_up_file(struct lookup *lookup)
             break;
         clock_sleep_ms(wait);
     }
-    struct object *object = describe(lookup, &status, &err);
+    struct object *object =
+        directory_describe(lookup->origin, lookup->path, lookup->generation, &status, &err);
     if (object)
         lookup_finish(lookup, object, NULL);
     else

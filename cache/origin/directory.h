@@ -15,6 +15,9 @@ struct source *directory_source_open(struct origin *origin, struct error *err);
  * ERROR_NOT_FOUND for what lies outside. */
 int directory_open_path(const struct origin *origin, struct text path, struct stat *status,
                         struct error *err);
-bool directory_list(const struct origin *origin, struct listing *listing, struct error *err);
+/* What a look-up says of a file. The caller releases it; on failure returns NULL and fills err. */
+struct object *directory_describe(struct origin *origin, struct text path, uint64_t generation,
+                                  const struct stat *status, struct error *err);
+bool directory_list(struct origin *origin, struct listing *listing, struct error *err);
 
 #endif

@@ -7,6 +7,8 @@
 #include <unistd.h>
 
 #include "cache/origin/directory.h"
+#include "cache/parts.h"
+#include "cache/purges.h"
 
 enum {
     FOLDER_ENTRIES_MAX = 1000000,
@@ -15,9 +17,9 @@ enum {
 };
 
 struct walk {
-    const struct origin *origin;
+    struct origin *origin;
     struct listing *listing;
-    size_t listed, folders;
+    size_t folders;
     struct error *err;
 };
 
@@ -27,16 +29,11 @@ struct folder {
     const struct folder *parent;
     const char *path;
     size_t depth;
+    DIR *stream;
     struct stat status;
     char **entries;
     size_t count, capacity;
 };
-
-static void note_skipped(struct walk *walk, const char *path)
-{
-    if (walk->listing->skipped.length == 0)
-        buffer_append_text(&walk->listing->skipped, text_of(path));
-}
 
 /* Gives DT_REG or DT_DIR for what can be served. */
 static bool find_type(struct walk *walk, const char *path, unsigned char *type)
@@ -50,14 +47,6 @@ static bool find_type(struct walk *walk, const char *path, unsigned char *type)
     close(fd);
     *type = (unsigned char)IFTODT(status.st_mode);
     return true;
-}
-
-static bool is_beyond(const struct listing *listing, const char *path, bool is_folder)
-{
-    size_t length = strlen(path);
-    int order = memcmp(path, listing->after.length ? listing->after.data : "",
-                       min_u64(length, listing->after.length));
-    return order > 0 || (order == 0 && (is_folder || length > listing->after.length));
 }
 
 static bool append(struct walk *walk, struct folder *folder, const char *path)
@@ -83,19 +72,21 @@ static bool add_entry(struct walk *walk, struct folder *folder, const struct dir
     size_t length = (size_t)snprintf(path, sizeof path, "%s%s", folder->path, entry->d_name);
     unsigned char type = entry->d_type;
     struct error unservable;
-    if (!is_beyond(walk->listing, path, true))
+    if (!listing_wants(walk->listing, text_of(path), true))
         return true;
     if (!origin_check_path(text_of(path), &unservable))
         type = DT_FIFO;
     if (!find_type(walk, path, &type))
         return false;
     if (type != DT_REG && type != DT_DIR) {
-        note_skipped(walk, path);
+        if (listing_wants(walk->listing, text_of(path), false))
+            listing_note_skipped(walk->listing, text_of(path));
         return true;
     }
     if (type == DT_DIR)
         memcpy(path + length, "/", 2);
-    return !is_beyond(walk->listing, path, type == DT_DIR) || append(walk, folder, path);
+    return !listing_wants(walk->listing, text_of(path), type == DT_DIR) ||
+           append(walk, folder, path);
 }
 
 static bool fail_to_read(struct walk *walk, const struct folder *folder)
@@ -108,7 +99,7 @@ static bool fail_to_read(struct walk *walk, const struct folder *folder)
 /* Takes over the descriptor. */
 static bool read_entries(struct walk *walk, struct folder *folder, int fd)
 {
-    DIR *stream = fdopendir(fd);
+    DIR *stream = folder->stream = fdopendir(fd);
     if (!stream) {
         fail_to_read(walk, folder);
         close(fd);
@@ -118,9 +109,7 @@ static bool read_entries(struct walk *walk, struct folder *folder, int fd)
     for (const struct dirent *entry; ok && (errno = 0, entry = readdir(stream));)
         if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
             ok = add_entry(walk, folder, entry);
-    ok = ok && (errno == 0 || fail_to_read(walk, folder));
-    closedir(stream);
-    return ok;
+    return ok && (errno == 0 || fail_to_read(walk, folder));
 }
 
 static bool is_own_ancestor(const struct folder *folder)
@@ -157,32 +146,62 @@ static bool read_folder(struct walk *walk, struct folder *folder)
     return true;
 }
 
-/* NOLINTNEXTLINE(misc-no-recursion): at most DEPTH_MAX deep. */
+/* A file that has gone since its folder was read is left out. */
+static bool offer_file(struct walk *walk, const struct folder *folder, const char *path)
+{
+    struct origin *origin = walk->origin;
+    struct stat status;
+    if (fstatat(dirfd(folder->stream), path + strlen(folder->path), &status, AT_SYMLINK_NOFOLLOW))
+        return errno == ENOENT || fail_to_read(walk, folder);
+    if (S_ISLNK(status.st_mode)) {
+        int fd = directory_open_path(origin, text_of(path), &status, walk->err);
+        if (fd < 0)
+            return walk->err->kind == ERROR_NOT_FOUND;
+        close(fd);
+    }
+    if (!S_ISREG(status.st_mode))
+        return true;
+    uint64_t generation = purges_generation(origin->cache->purges, origin, text_of(path));
+    struct object *object =
+        directory_describe(origin, text_of(path), generation, &status, walk->err);
+    if (!object)
+        return false;
+    listing_add_object(walk->listing, text_of(path), object);
+    object_release(object);
+    return true;
+}
+
+/* A folder that falls in a group is not read, so an empty one shows too.
+ * NOLINTNEXTLINE(misc-no-recursion): at most DEPTH_MAX deep. */
 static bool visit(struct walk *walk, const struct folder *parent, const char *path)
 {
     struct listing *listing = walk->listing;
     struct folder folder = {.parent = parent, .path = path};
     folder.depth = parent ? parent->depth + 1 : 0;
     bool ok = read_folder(walk, &folder);
-    for (size_t i = 0; ok && i < folder.count && !listing->has_more; i++) {
-        const char *entry = folder.entries[i];
-        if (text_ends_with(text_of(entry), TEXT("/")))
-            ok = visit(walk, &folder, entry);
-        else if (walk->listed++ == LISTING_PAGE)
-            listing->has_more = true;
+    for (size_t i = 0; ok && i < folder.count && !listing->has_more && !listing->failed; i++) {
+        struct text entry = text_of(folder.entries[i]);
+        if (listing_group_of(listing, entry).data)
+            listing_add(listing, &(struct listing_entry){.path = entry});
+        else if (text_ends_with(entry, TEXT("/")))
+            ok = visit(walk, &folder, entry.data);
         else
-            buffer_append(&listing->paths, entry, strlen(entry) + 1);
+            ok = offer_file(walk, &folder, entry.data);
     }
     for (size_t i = 0; i < folder.count; i++)
         free(folder.entries[i]);
     free(folder.entries);
+    if (folder.stream)
+        closedir(folder.stream);
     return ok;
 }
 
-bool directory_list(const struct origin *origin, struct listing *listing, struct error *err)
+bool directory_list(struct origin *origin, struct listing *listing, struct error *err)
 {
-    char folder[OBJECT_PATH_MAX + 2];
-    text_copy(listing->folder, folder, sizeof folder);
+    char folder[OBJECT_PATH_MAX + 1];
+    text_copy(listing->prefix, folder, sizeof folder);
+    char *slash = strrchr(folder, '/');
+    *(slash ? slash + 1 : folder) = '\0';
     struct walk walk = {.origin = origin, .listing = listing, .err = err};
-    return visit(&walk, NULL, folder) && (!listing->paths.failed || error_no_memory(err));
+    return visit(&walk, NULL, folder);
 }

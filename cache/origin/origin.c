@@ -26,15 +26,21 @@ void origin_close(struct origin *origin)
 
 bool origin_list(const struct origin *origin, struct listing *listing, struct error *err)
 {
-    struct text folder = listing->folder;
-    if (folder.length > 0 && !origin_check_path((struct text){folder.data, folder.length - 1}, err))
+    /* What comes before the last slash is a folder, and must not lead out of the origin. */
+    struct text prefix = listing->prefix;
+    if (prefix.length > OBJECT_PATH_MAX || listing->after.length > OBJECT_PATH_MAX)
+        return error_set(err, ERROR_INVALID, "a prefix or marker may have up to %d bytes",
+                         OBJECT_PATH_MAX);
+    const char *slash = prefix.length > 0 ? memrchr(prefix.data, '/', prefix.length) : NULL;
+    if (slash && !origin_check_path((struct text){prefix.data, (size_t)(slash - prefix.data)}, err))
         return false;
     if (!origin->source->list)
         return error_set(err, ERROR_INVALID,
                          "origin %s is plain HTTP, which cannot list a prefix; name the files or "
                          "an index file, or give a list of them with --manifest",
                          origin->name.data);
-    return origin->source->list(origin->source, listing, err);
+    return origin->source->list(origin->source, listing, err) &&
+           (!listing->failed || error_no_memory(err));
 }
 
 /* Some servers take a backslash for a slash. */

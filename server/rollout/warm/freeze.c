@@ -86,11 +86,10 @@ static bool is_folder(const struct selected *file)
     struct buffer folder = {0};
     struct error ignored;
     buffer_printf(&folder, "%s/", file->source);
-    struct listing listing = {.folder = buffer_text(&folder)};
-    bool has_files =
-        !folder.failed && origin_list(file->origin, &listing, &ignored) && listing.paths.length > 0;
-    buffer_free(&listing.paths);
-    buffer_free(&listing.skipped);
+    struct listing listing = {.prefix = buffer_text(&folder), .limit = 1};
+    bool has_files = !folder.failed && origin_list(file->origin, &listing, &ignored) &&
+                     (listing.count > 0 || listing.has_more);
+    listing_free(&listing);
     buffer_free(&folder);
     return has_files;
 }

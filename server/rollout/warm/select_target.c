@@ -133,13 +133,14 @@ static bool add_page(struct selection *selection, const struct named *prefix,
                        "%s/%s is left out, like all that is not a file or is a link that leads "
                        "out of the origin or nowhere",
                        prefix->origin->name.data, page->skipped.data);
-    for (const char *path = NULL; (path = next_path(&page->paths, path));) {
+    for (size_t i = 0; i < page->count; i++) {
+        const char *path = page->entries[i].path.data;
         if (!is_excluded(selection->wish, path + base) &&
             !selection_add(selection, prefix->origin, text_of(path), text_of(path + base), err))
             return false;
-        last->length = 0;
-        buffer_append_text(last, text_of(path));
     }
+    last->length = 0;
+    buffer_append_text(last, buffer_text(&page->last));
     return !last->failed || error_no_memory(err);
 }
 
@@ -148,14 +149,13 @@ static bool add_pages(struct selection *selection, const struct named *prefix, s
     struct buffer last = {0};
     bool ok = true;
     for (bool has_more = true; ok && has_more;) {
-        struct listing page = {.folder = prefix->path, .after = buffer_text(&last)};
+        struct listing page = {.prefix = prefix->path, .after = buffer_text(&last)};
         ok =
             (!*selection->place->stop || error_set(err, ERROR_CANCELLED, "the node is stopping")) &&
             origin_list(prefix->origin, &page, err) &&
             add_page(selection, prefix, &page, &last, err);
         has_more = page.has_more;
-        buffer_free(&page.paths);
-        buffer_free(&page.skipped);
+        listing_free(&page);
     }
     buffer_free(&last);
     return ok;

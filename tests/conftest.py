@@ -10,6 +10,7 @@ import pytest
 pytest.register_assert_rewrite("support")
 
 from support import BINARY, Certificates, Cluster, Etcd, Nginx, Node, Origin, in_parallel  # noqa: E402
+from support.hub import Hub  # noqa: E402
 from support.process import release_ports  # noqa: E402
 
 LOG_TAIL = 6000
@@ -93,6 +94,22 @@ def start_origin(servers):
 @pytest.fixture
 def origin(start_origin):
     return start_origin()
+
+
+@pytest.fixture
+def start_hub(servers):
+    def start(**options):
+        hub = Hub(**options).start()
+        servers.origins.append(hub)
+        servers.cleanup.callback(hub.close)
+        return hub
+
+    return start
+
+
+@pytest.fixture
+def hub(start_hub):
+    return start_hub()
 
 
 @pytest.fixture

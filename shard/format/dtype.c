@@ -3,15 +3,18 @@
 #include "base/macros.h"
 
 /* clang-format off */
-#define PLAIN(name, kind, bytes, ggml_id, npy) {name, 1, bytes, false, ggml_id, npy, DTYPE_##kind}
-#define PACKED(name, elements, bytes) {name, elements, bytes, false, -1, NULL, DTYPE_OPAQUE}
-#define QUANTISED(name, elements, bytes, id) {name, elements, bytes, true, id, NULL, DTYPE_OPAQUE}
+#define PLAIN(name, kind, bytes, ggml_id, npy) {name, 1, bytes, false, ggml_id, npy, DTYPE_##kind, CODEC_NONE}
+#define PACKED(name, elements, bytes) {name, elements, bytes, false, -1, NULL, DTYPE_OPAQUE, CODEC_NONE}
+#define QUANTISED(name, elements, bytes, id) {name, elements, bytes, true, id, NULL, DTYPE_OPAQUE, CODEC_NONE}
+/* The same, for those that can be converted. */
+#define REAL(name, kind, bytes, ggml_id, npy) {#name, 1, bytes, false, ggml_id, npy, DTYPE_##kind, CODEC_##name}
+#define DEQUANTISED(name, elements, bytes, id) {#name, elements, bytes, true, id, NULL, DTYPE_OPAQUE, CODEC_##name}
 
 static const struct dtype dtypes[] = {
-    PLAIN("F32", FLOAT, 4, 0, "f4"),
-    PLAIN("F16", FLOAT, 2, 1, "f2"),
-    PLAIN("BF16", BFLOAT, 2, 30, NULL),
-    PLAIN("F64", FLOAT, 8, 28, "f8"),
+    REAL(F32, FLOAT, 4, 0, "f4"),
+    REAL(F16, FLOAT, 2, 1, "f2"),
+    REAL(BF16, BFLOAT, 2, 30, NULL),
+    REAL(F64, FLOAT, 8, 28, "f8"),
     PLAIN("I8", SIGNED, 1, 24, "i1"),
     PLAIN("I16", SIGNED, 2, 25, "i2"),
     PLAIN("I32", SIGNED, 4, 26, "i4"),
@@ -22,25 +25,25 @@ static const struct dtype dtypes[] = {
     PLAIN("U64", UNSIGNED, 8, -1, "u8"),
     PLAIN("BOOL", BOOL, 1, -1, "b1"),
     PLAIN("C64", OPAQUE, 8, -1, "c8"),
-    PLAIN("F8_E4M3", OPAQUE, 1, -1, NULL),
-    PLAIN("F8_E5M2", OPAQUE, 1, -1, NULL),
-    PLAIN("F8_E8M0", OPAQUE, 1, -1, NULL),
-    PLAIN("F8_E4M3FNUZ", OPAQUE, 1, -1, NULL),
-    PLAIN("F8_E5M2FNUZ", OPAQUE, 1, -1, NULL),
+    REAL(F8_E4M3, OPAQUE, 1, -1, NULL),
+    REAL(F8_E5M2, OPAQUE, 1, -1, NULL),
+    REAL(F8_E8M0, OPAQUE, 1, -1, NULL),
+    REAL(F8_E4M3FNUZ, OPAQUE, 1, -1, NULL),
+    REAL(F8_E5M2FNUZ, OPAQUE, 1, -1, NULL),
     PACKED("F4", 2, 1),
     PACKED("F6_E2M3", 4, 3),
     PACKED("F6_E3M2", 4, 3),
-    QUANTISED("Q4_0", 32, 18, 2),
+    DEQUANTISED(Q4_0, 32, 18, 2),
     QUANTISED("Q4_1", 32, 20, 3),
     QUANTISED("Q5_0", 32, 22, 6),
     QUANTISED("Q5_1", 32, 24, 7),
-    QUANTISED("Q8_0", 32, 34, 8),
+    DEQUANTISED(Q8_0, 32, 34, 8),
     QUANTISED("Q8_1", 32, 36, 9),
     QUANTISED("Q2_K", 256, 84, 10),
     QUANTISED("Q3_K", 256, 110, 11),
-    QUANTISED("Q4_K", 256, 144, 12),
+    DEQUANTISED(Q4_K, 256, 144, 12),
     QUANTISED("Q5_K", 256, 176, 13),
-    QUANTISED("Q6_K", 256, 210, 14),
+    DEQUANTISED(Q6_K, 256, 210, 14),
     QUANTISED("Q8_K", 256, 292, 15),
     QUANTISED("IQ2_XXS", 256, 66, 16),
     QUANTISED("IQ2_XS", 256, 74, 17),

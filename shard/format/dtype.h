@@ -14,6 +14,25 @@ enum dtype_kind {
     DTYPE_BFLOAT,
 };
 
+/* Which kernels of shard/compute read a type. */
+enum dtype_codec {
+    CODEC_NONE,
+    CODEC_F64,
+    CODEC_F32,
+    CODEC_F16,
+    CODEC_BF16,
+    CODEC_F8_E4M3,
+    CODEC_F8_E5M2,
+    CODEC_F8_E4M3FNUZ,
+    CODEC_F8_E5M2FNUZ,
+    CODEC_F8_E8M0,
+    CODEC_Q8_0,
+    CODEC_Q4_0,
+    CODEC_Q4_K,
+    CODEC_Q6_K,
+    CODEC_COUNT
+};
+
 /* Static, so equal types are equal pointers. Always little-endian. */
 struct dtype {
     const char *name;
@@ -24,6 +43,7 @@ struct dtype {
     int ggml_id;     /* -1 where GGUF has none. */
     const char *npy; /* NumPy's code without the byte order, such as "f4"; or NULL. */
     enum dtype_kind kind;
+    enum dtype_codec codec;
 };
 
 /* Each returns NULL for an unknown type. */

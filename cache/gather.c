@@ -113,9 +113,9 @@ struct gather *gather_ranges(struct version *version, const struct byte_range *r
     return gather;
 }
 
-struct gather *gather_rows(struct version *version, const struct row_table *table,
-                           const uint64_t *ids, size_t count, uint8_t *into,
-                           const struct read_options *options, struct error *err)
+static struct gather *open_rows(struct version *version, const struct row_table *table,
+                                const uint64_t *ids, size_t count, uint8_t *into, bool is_hot,
+                                const struct read_options *options, struct error *err)
 {
     struct gather *gather = create(version, count, options);
     if (!gather)
@@ -123,14 +123,14 @@ struct gather *gather_rows(struct version *version, const struct row_table *tabl
     if (count == 0 || table->row_size == 0)
         return gather;
     memcpy(gather->ids, ids, count * sizeof *ids);
-    gather->batch = (struct row_batch){version->serial, *table, gather->ids, count, into};
+    gather->batch = (struct row_batch){version->serial, *table, gather->ids, count, into, is_hot};
     size_t missed = rows_get(version->cache->rows, &gather->batch, gather->missing);
-    metric_add(METRIC_ROW_HITS, (int64_t)(count - missed));
+    metric_add(METRIC_ROW_HITS, is_hot ? 0 : (int64_t)(count - missed));
     metric_add(METRIC_READ_BYTES_RAM, (int64_t)((count - missed) * table->row_size));
     if (missed == 0)
         return gather;
 
-    metric_add(METRIC_ROW_MISSES, (int64_t)missed);
+    metric_add(METRIC_ROW_MISSES, is_hot ? 0 : (int64_t)missed);
     gather->missing_count = missed;
     gather->parts = malloc(missed * parts_at_most(table->row_size) * sizeof(struct part));
     if (!gather->parts)
@@ -142,6 +142,30 @@ struct gather *gather_rows(struct version *version, const struct row_table *tabl
     }
     qsort(gather->parts, gather->part_count, sizeof(struct part), compare_parts);
     return gather;
+}
+
+struct gather *gather_rows(struct version *version, const struct row_table *table,
+                           const uint64_t *ids, size_t count, uint8_t *into,
+                           const struct read_options *options, struct error *err)
+{
+    return open_rows(version, table, ids, count, into, false, options, err);
+}
+
+struct gather *gather_hot_rows(struct version *version, const struct row_table *table,
+                               const uint64_t *ids, size_t count, uint8_t *into,
+                               const struct read_options *options, struct error *err)
+{
+    return open_rows(version, table, ids, count, into, true, options, err);
+}
+
+void cache_visit_rows(struct cache *cache, hot_row_visitor *visit, void *state)
+{
+    rows_visit(cache->rows, visit, state);
+}
+
+void cache_demote_rows(struct cache *cache, uint64_t version_serial)
+{
+    rows_demote(cache->rows, version_serial);
 }
 
 static uint64_t part_end(const struct part *part)
@@ -226,7 +250,7 @@ static void keep_rows(struct gather *gather)
         return;
     rows_put(version->cache->rows, &gather->batch, gather->missing, gather->missing_count);
     gather->missing_count = 0;
-    if (gather->tier >= TIER_PEER)
+    if (gather->tier >= TIER_PEER && !gather->batch.is_hot)
         prefetch_table(version, table->offset, table->row_count * table->row_size);
 }
 

@@ -7,6 +7,7 @@
 #include "cache/version.h"
 #include "cache/wake.h"
 
+struct cache;
 struct gather;
 
 struct byte_range {
@@ -27,6 +28,11 @@ struct gather *gather_ranges(struct version *version, const struct byte_range *r
 struct gather *gather_rows(struct version *version, const struct row_table *table,
                            const uint64_t *ids, size_t count, uint8_t *into,
                            const struct read_options *options, struct error *err);
+/* The same, to load rows that are known to be hot: they are kept as if they had been read often,
+ * count as neither hits nor misses, and start no background fill. */
+struct gather *gather_hot_rows(struct version *version, const struct row_table *table,
+                               const uint64_t *ids, size_t count, uint8_t *into,
+                               const struct read_options *options, struct error *err);
 
 /* FLOW_END once all is written, FLOW_WAIT until woken, or FLOW_ERROR as for reader_next(). */
 enum flow gather_poll(struct gather *gather, struct error *err);
@@ -34,5 +40,20 @@ enum flow gather_poll(struct gather *gather, struct error *err);
 enum tier gather_tier(const struct gather *gather);
 /* At any time. Accepts NULL. */
 void gather_close(struct gather *gather);
+
+/* A row in the row cache, which knows it by these three whatever its table. */
+struct hot_row {
+    uint64_t version_serial, offset;
+    uint32_t size;
+    uint8_t heat; /* From 0 to 7, the hottest. */
+};
+
+typedef void hot_row_visitor(void *state, const struct hot_row *rows, size_t count);
+
+/* These two walk the whole row cache, so they are not for loops. They lock it for a few rows at a
+ * time, and may miss or repeat rows that move meanwhile. `visit` is called with no lock held. */
+void cache_visit_rows(struct cache *cache, hot_row_visitor *visit, void *state);
+/* Makes a version's rows the first to leave, but for those that are read again before then. */
+void cache_demote_rows(struct cache *cache, uint64_t version_serial);
 
 #endif

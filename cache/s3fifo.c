@@ -36,6 +36,11 @@ static uint32_t ghost_age(const struct s3fifo *fifo, const struct ghost *ghost)
     return ghost->tag ? fifo->departures - ghost->departure : UINT32_MAX;
 }
 
+static size_t ghost_lifetime(const struct s3fifo *fifo)
+{
+    return max_u64(fifo->count, fifo->ghosts_least);
+}
+
 static void place_ghost(struct s3fifo *fifo, struct ghost ghost)
 {
     struct ghost *bucket = ghost_bucket(fifo, ghost.tag);
@@ -49,7 +54,7 @@ static void place_ghost(struct s3fifo *fifo, struct ghost ghost)
 /* Without memory for a better size, the old table stays: that costs hits, nothing else. */
 static void fit_ghosts(struct s3fifo *fifo)
 {
-    size_t wanted = max_u64(fifo->count + fifo->count / 2, GHOST_SLOTS_LEAST);
+    size_t wanted = max_u64(ghost_lifetime(fifo) * 3 / 2, GHOST_SLOTS_LEAST);
     if (fifo->ghost_slots >= wanted && fifo->ghost_slots < 4 * wanted)
         return;
     size_t slots = GHOST_SLOTS_LEAST;
@@ -63,7 +68,7 @@ static void fit_ghosts(struct s3fifo *fifo)
     fifo->ghosts = fresh;
     fifo->ghost_slots = slots;
     for (size_t i = 0; i < old_slots; i++)
-        if (ghost_age(fifo, &old[i]) <= fifo->count)
+        if (ghost_age(fifo, &old[i]) <= ghost_lifetime(fifo))
             place_ghost(fifo, old[i]);
     free(old);
 }
@@ -81,7 +86,7 @@ static bool take_ghost(struct s3fifo *fifo, uint32_t tag)
         return false;
     struct ghost *bucket = ghost_bucket(fifo, tag);
     for (size_t i = 0; i < GHOST_WAYS; i++) {
-        if (bucket[i].tag == tag && ghost_age(fifo, &bucket[i]) <= fifo->count) {
+        if (bucket[i].tag == tag && ghost_age(fifo, &bucket[i]) <= ghost_lifetime(fifo)) {
             bucket[i].tag = 0;
             return true;
         }
@@ -118,6 +123,11 @@ void s3fifo_insert(struct s3fifo *fifo, struct s3fifo_node *node, uint64_t hash,
     node->cost = cost;
     atomic_store_explicit(&node->uses, 0, memory_order_relaxed);
     enqueue(fifo, node, take_ghost(fifo, node->tag) ? S3FIFO_MAIN : S3FIFO_SMALL);
+}
+
+void s3fifo_promote(struct s3fifo *fifo, struct s3fifo_node *node)
+{
+    requeue(fifo, node, S3FIFO_MAIN, 1);
 }
 
 void s3fifo_set_cost(struct s3fifo *fifo, struct s3fifo_node *node, uint32_t cost)

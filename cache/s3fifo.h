@@ -32,6 +32,7 @@ struct s3fifo {
     size_t count;
     struct ghost *ghosts;
     size_t ghost_slots;
+    size_t ghosts_least; /* Departures that it remembers even when it holds fewer entries. */
     uint32_t departures;
 };
 
@@ -40,6 +41,8 @@ void s3fifo_init(struct s3fifo *fifo);
 void s3fifo_free(struct s3fifo *fifo);
 
 void s3fifo_insert(struct s3fifo *fifo, struct s3fifo_node *node, uint64_t hash, uint32_t cost);
+/* Moves it to the main queue, as if it had been used there. */
+void s3fifo_promote(struct s3fifo *fifo, struct s3fifo_node *node);
 void s3fifo_remove(struct s3fifo *fifo, struct s3fifo_node *node);
 void s3fifo_set_cost(struct s3fifo *fifo, struct s3fifo_node *node, uint32_t cost);
 /* Makes it leave before all others, unless it is used first. */

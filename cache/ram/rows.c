@@ -8,7 +8,9 @@
 /* Sizes rise in steps of 16 bytes up to 256, then in eight steps per doubling up to 64 KiB. */
 enum {
     LINEAR_CLASSES = 16,
-    CLASS_COUNT = LINEAR_CLASSES + 8 * 8
+    CLASS_COUNT = LINEAR_CLASSES + 8 * 8,
+    ROW_SIZE_BITS = 17, /* In a key's table, below the version's serial. */
+    WALK_BATCH = 256
 };
 #define IDLE_MS MINUTE_MS
 
@@ -143,7 +145,7 @@ void rows_destroy(struct rows *rows)
 static struct row_key key_at(const struct row_batch *batch, size_t position)
 {
     const struct row_table *table = &batch->table;
-    return (struct row_key){batch->version_serial << 17 | table->row_size,
+    return (struct row_key){batch->version_serial << ROW_SIZE_BITS | table->row_size,
                             table->offset + batch->ids[position] * table->row_size};
 }
 
@@ -213,9 +215,59 @@ void rows_put(struct rows *rows, const struct row_batch *batch, const uint32_t *
                 tried_to_grow = true;
                 pthread_rwlock_wrlock(&class->lock);
             }
-            shelf_put(&class->shelf, key_at(batch, positions[done]),
-                      batch->bytes + positions[done] * size, size);
+            struct s3fifo_node *node = shelf_put(&class->shelf, key_at(batch, positions[done]),
+                                                 batch->bytes + positions[done] * size, size);
+            if (node && batch->is_hot)
+                s3fifo_promote(&class->shelf.fifo, node);
         }
         pthread_rwlock_unlock(&class->lock);
     }
+}
+
+static size_t describe_some(struct size_class *class, size_t first, struct hot_row *out)
+{
+    size_t count = 0;
+    pthread_rwlock_rdlock(&class->lock);
+    for (; count < WALK_BATCH && first + count < class->shelf.row_count; count++) {
+        struct row_key key;
+        const struct s3fifo_node *node = shelf_nth(&class->shelf, first + count, &key);
+        out[count] =
+            (struct hot_row){.version_serial = key.table >> ROW_SIZE_BITS,
+                             .offset = key.offset,
+                             .size = (uint32_t)(key.table % (1U << ROW_SIZE_BITS)),
+                             .heat = (uint8_t)(4 * (node->queue == S3FIFO_MAIN) + node->uses)};
+    }
+    pthread_rwlock_unlock(&class->lock);
+    return count;
+}
+
+void rows_visit(struct rows *rows, hot_row_visitor *visit, void *state)
+{
+    struct hot_row found[WALK_BATCH];
+    for (size_t i = 0; i < CLASS_COUNT; i++)
+        for (size_t first = 0, count; (count = describe_some(&rows->classes[i], first, found));
+             first += count)
+            visit(state, found, count);
+}
+
+/* False once there are no more. */
+static bool demote_some(struct size_class *class, size_t first, uint64_t version_serial)
+{
+    pthread_rwlock_wrlock(&class->lock);
+    size_t end = min_u64(first + WALK_BATCH, class->shelf.row_count);
+    for (size_t n = first; n < end; n++) {
+        struct row_key key;
+        struct s3fifo_node *node = shelf_nth(&class->shelf, n, &key);
+        if (key.table >> ROW_SIZE_BITS == version_serial)
+            s3fifo_doom(&class->shelf.fifo, node);
+    }
+    pthread_rwlock_unlock(&class->lock);
+    return end > first;
+}
+
+void rows_demote(struct rows *rows, uint64_t version_serial)
+{
+    for (size_t i = 0; i < CLASS_COUNT; i++)
+        for (size_t first = 0; demote_some(&rows->classes[i], first, version_serial);)
+            first += WALK_BATCH;
 }

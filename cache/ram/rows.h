@@ -18,6 +18,7 @@ struct row_batch {
     const uint64_t *ids;
     size_t count;
     uint8_t *bytes;
+    bool is_hot; /* Known to be wanted often, so they skip the queue for newcomers. */
 };
 
 /* Becomes the budget's evictor of rows. NULL if memory runs out. */
@@ -31,5 +32,9 @@ size_t rows_get(struct rows *rows, const struct row_batch *batch, uint32_t *miss
 /* Offers the rows at these positions. */
 void rows_put(struct rows *rows, const struct row_batch *batch, const uint32_t *positions,
               size_t count);
+
+/* As cache_visit_rows() and cache_demote_rows(). */
+void rows_visit(struct rows *rows, hot_row_visitor *visit, void *state);
+void rows_demote(struct rows *rows, uint64_t version_serial);
 
 #endif

@@ -187,15 +187,30 @@ void shelf_find(struct shelf *shelf, const struct row_key *keys, size_t count, c
     }
 }
 
-void shelf_put(struct shelf *shelf, struct row_key key, const uint8_t *bytes, size_t size)
+struct s3fifo_node *shelf_put(struct shelf *shelf, struct row_key key, const uint8_t *bytes,
+                              size_t size)
 {
     uint32_t tag = tag_of(key);
-    if (shelf->slab_count == 0 || *locate(shelf, key, tag) != 0)
-        return;
+    if (shelf->slab_count == 0)
+        return NULL;
+    uint64_t entry = *locate(shelf, key, tag);
+    if (entry != 0) {
+        struct s3fifo_node *node = &row_at(shelf, (uint32_t)entry)->node;
+        s3fifo_touch(node);
+        return node;
+    }
     uint32_t place = shelf_is_full(shelf) ? evict(shelf) : nth_place(shelf, shelf->row_count++);
     *locate(shelf, key, tag) = (uint64_t)tag << 32 | place;
     struct row *row = row_at(shelf, place);
     row->key = key;
     memcpy(row->bytes, bytes, size);
     s3fifo_insert(&shelf->fifo, &row->node, (uint64_t)tag << 32, 1);
+    return &row->node;
+}
+
+struct s3fifo_node *shelf_nth(const struct shelf *shelf, size_t n, struct row_key *key)
+{
+    struct row *row = row_at(shelf, nth_place(shelf, n));
+    *key = row->key;
+    return &row->node;
 }

@@ -42,7 +42,11 @@ uint8_t *shelf_remove_slab(struct shelf *shelf);
  * of each. The pointers hold until the shelf is changed. */
 void shelf_find(struct shelf *shelf, const struct row_key *keys, size_t count,
                 const uint8_t **rows);
-/* Copies the row, evicting another if full. Does nothing if it is there, or without a slab. */
-void shelf_put(struct shelf *shelf, struct row_key key, const uint8_t *bytes, size_t size);
+/* Copies the row, evicting another if full, or counts a use if it is there. Returns its place in
+ * the queues, or NULL without a slab. */
+struct s3fifo_node *shelf_put(struct shelf *shelf, struct row_key key, const uint8_t *bytes,
+                              size_t size);
+/* The nth of its `row_count` rows, in no order. */
+struct s3fifo_node *shelf_nth(const struct shelf *shelf, size_t n, struct row_key *key);
 
 #endif

@@ -17,6 +17,7 @@ struct fixture {
     struct budget budget;
     struct slabs *slabs;
     struct rows *rows;
+    bool loads_hot_rows;
 };
 
 /* Stands in for cached blocks, none of which is in use. */
@@ -62,8 +63,8 @@ static size_t read_rows(struct fixture *fixture, uint64_t serial, uint64_t first
     for (; first < end; first += BATCH) {
         uint64_t ids[BATCH];
         uint32_t missing[BATCH];
-        struct row_batch batch = {
-            serial, {8, ROW_SIZE, end}, ids, min_u64(BATCH, end - first), bytes};
+        struct row_batch batch = {serial, {8, ROW_SIZE, end},     ids, min_u64(BATCH, end - first),
+                                  bytes,  fixture->loads_hot_rows};
         for (size_t i = 0; i < batch.count; i++)
             ids[i] = first + i;
         size_t missed = rows_get(fixture->rows, &batch, missing);
@@ -114,6 +115,36 @@ static void test_blocks_take_only_what_is_beyond_the_rows_share(void **state)
     assert_in_range(fixture.budget.used[RAM_ROWS], 64 * MIB * 45 / 100, before - 16 * MIB);
     assert_int_equal(read_rows(&fixture, 1, 0, 10000), 10000);
     read_rows(&fixture, 1, 10000, 70000);
+    close_fixture(&fixture);
+}
+
+static void count_hot_rows(void *state, const struct hot_row *rows, size_t count)
+{
+    size_t *by_serial = state;
+    for (size_t i = 0; i < count; i++) {
+        assert_int_equal(rows[i].size, ROW_SIZE);
+        assert_int_equal(rows[i].offset % ROW_SIZE, 8);
+        by_serial[rows[i].version_serial] += rows[i].heat >= 4;
+    }
+}
+
+static void test_rows_loaded_as_hot_outlast_a_scan_until_they_are_demoted(void **state)
+{
+    (void)state;
+    struct fixture fixture;
+    open_fixture(&fixture, 32 * MIB);
+    fixture.loads_hot_rows = true;
+    read_rows(&fixture, 1, 0, 3000);
+    read_rows(&fixture, 2, 0, 2000);
+    fixture.loads_hot_rows = false;
+    rows_demote(fixture.rows, 1);
+    read_rows(&fixture, 3, 0, 40000);
+
+    size_t hot[4] = {0};
+    rows_visit(fixture.rows, count_hot_rows, hot);
+    assert_memory_equal(hot, ((size_t[]){0, 0, 2000, 0}), sizeof hot);
+    assert_int_equal(read_rows(&fixture, 2, 0, 2000), 2000);
+    assert_int_equal(read_rows(&fixture, 1, 0, 3000), 0);
     close_fixture(&fixture);
 }
 
@@ -189,6 +220,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_rows_of_two_versions_stay_apart),
         cmocka_unit_test(test_blocks_take_only_what_is_beyond_the_rows_share),
+        cmocka_unit_test(test_rows_loaded_as_hot_outlast_a_scan_until_they_are_demoted),
         cmocka_unit_test(test_rows_win_their_share_back_from_blocks),
         cmocka_unit_test(test_pressure_from_reads_in_progress_costs_no_rows_and_no_replies),
         cmocka_unit_test(test_replies_leave_room_for_the_pieces_that_they_wait_for),

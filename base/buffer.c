@@ -59,17 +59,27 @@ void buffer_printf(struct buffer *buffer, const char *format, ...)
     va_end(args);
 }
 
-void buffer_append_url_path(struct buffer *buffer, struct text text)
+static void append_encoded(struct buffer *buffer, struct text text, const char *spared)
 {
     for (size_t i = 0; i < text.length; i++) {
         char c = text.data[i];
         bool plain = (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') ||
-                     (c != '\0' && strchr("-._~/", c));
+                     (c != '\0' && strchr(spared, c));
         if (plain)
             buffer_append(buffer, &c, 1);
         else
             buffer_printf(buffer, "%%%02X", (unsigned char)c);
     }
+}
+
+void buffer_append_url_path(struct buffer *buffer, struct text text)
+{
+    append_encoded(buffer, text, "-._~/");
+}
+
+void buffer_append_url_part(struct buffer *buffer, struct text text)
+{
+    append_encoded(buffer, text, "-._~");
 }
 
 void buffer_append_printable(struct buffer *buffer, struct text text)

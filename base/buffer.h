@@ -20,6 +20,8 @@ void buffer_append_text(struct buffer *buffer, struct text text);
 void buffer_printf(struct buffer *buffer, const char *format, ...) PRINTF_LIKE(2, 3);
 /* Percent-encodes all but unreserved characters and '/'. */
 void buffer_append_url_path(struct buffer *buffer, struct text text);
+/* The same, but '/' too: for a name or value in a query. */
+void buffer_append_url_part(struct buffer *buffer, struct text text);
 /* Writes control characters, invalid UTF-8, quotes and backslashes as \xNN, for logs. */
 void buffer_append_printable(struct buffer *buffer, struct text text);
 

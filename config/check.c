@@ -4,6 +4,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/s3/location.h"
+
 static bool check_file(const char *flag, const char *path, struct error *err)
 {
     struct stat status;
@@ -70,6 +72,14 @@ static bool check_disks(const struct disk_list *disks, struct error *err)
     return true;
 }
 
+static bool check_s3(const struct origin_settings *origin, struct error *err)
+{
+    if (!s3_addressing_parse(text_of(origin->s3_addressing), &(enum s3_addressing){0}, err))
+        return error_wrap(err, "--origin-s3-addressing: %s", origin->name);
+    return !origin->s3_region || s3_region_check(text_of(origin->s3_region), err) ||
+           error_wrap(err, "--origin-s3-region: %s", origin->name);
+}
+
 static bool check_origin(const struct settings *settings, const struct origin_settings *origin,
                          struct error *err)
 {
@@ -83,6 +93,8 @@ static bool check_origin(const struct settings *settings, const struct origin_se
                          "--origin-client-ca-file: %s needs --tls-listen, where clients can show "
                          "a certificate",
                          origin->name);
+    if (origin->kind == ORIGIN_S3 && !check_s3(origin, err))
+        return false;
     return check_file("--origin-ca-file", origin->ca_file, err);
 }
 

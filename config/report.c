@@ -141,7 +141,7 @@ static json_t *report_origins(struct report *report, const struct origin_list *o
         json_t *entry = json_object();
         set(report, entry, "url", is_http ? report_url(origin->url) : report_string(origin->url));
         for (const struct setting_spec *spec = setting_specs; spec->name; spec++)
-            if (spec->per_origin && (is_http || !spec->is_for_http))
+            if (setting_is_for(spec, origin->kind))
                 set(report, entry, spec->name, report_field(report, spec, origin));
         set(report, map, origin->name, entry);
     }

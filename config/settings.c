@@ -51,7 +51,7 @@ static int rank(const struct mention *mention, const struct setting_spec *spec,
                 const struct origin_settings *origin)
 {
     bool is_named = mention->origin.data != NULL;
-    if (mention->spec != spec || (origin && spec->is_for_http && origin->kind != ORIGIN_HTTP) ||
+    if (mention->spec != spec || (origin && !setting_is_for(spec, origin->kind)) ||
         (origin && is_named && !text_equals(mention->origin, text_of(origin->name))))
         return 0;
     return 1 + 2 * (int)mention->source + is_named;
@@ -123,19 +123,40 @@ static bool add_origins(struct loading *loading, enum source source)
     return true;
 }
 
+static bool may_be_for_several(const struct setting_spec *spec)
+{
+    return setting_is_for(spec, ORIGIN_DIRECTORY) ||
+           (!setting_is_list(spec) && spec->type != SETTING_URL);
+}
+
+static bool refuse_kind(const struct setting_spec *spec, const struct origin_settings *origin,
+                        struct error *err)
+{
+    static const char *const kinds[] = {[ORIGIN_HTTP] = "plain HTTP",
+                                        [ORIGIN_DIRECTORY] = "a directory",
+                                        [ORIGIN_S3] = "S3",
+                                        [ORIGIN_HUB] = "a hub"};
+    const char *owners = setting_is_for(spec, ORIGIN_HTTP)   ? "http(s)"
+                         : !setting_is_for(spec, ORIGIN_HUB) ? "s3://"
+                         : !setting_is_for(spec, ORIGIN_S3)  ? "hf://"
+                                                             : "s3:// and hf://";
+    return error_set(err, ERROR_INVALID, "this is for %s origins, and '%s' is %s", owners,
+                     origin->name, kinds[origin->kind]);
+}
+
 /* Refuses a per-origin value that would be ignored, or would send a secret to the wrong host. */
 static bool check_addressee(const struct loading *loading, const struct mention *mention)
 {
     const struct origin_list *origins = &loading->settings->origin;
     struct error *err = loading->err;
     struct suggestion suggestion = {.typed = mention->origin};
-    size_t http_origins = 0;
+    size_t addressees = 0;
     for (size_t i = 0; i < origins->count; i++) {
-        http_origins += origins->items[i].kind == ORIGIN_HTTP;
+        addressees += setting_is_for(mention->spec, origins->items[i].kind);
         suggestion_offer(&suggestion, origins->items[i].name);
     }
     if (!mention->origin.data)
-        return !mention->spec->is_for_http || !setting_is_list(mention->spec) || http_origins < 2 ||
+        return may_be_for_several(mention->spec) || addressees < 2 ||
                error_set(err, ERROR_INVALID,
                          "there are several origins; say which it is for, as NAME=%s",
                          setting_form(mention->spec));
@@ -143,10 +164,8 @@ static bool check_addressee(const struct loading *loading, const struct mention 
     if (index == origins->count)
         return suggestion_fail(&suggestion, "origin", "give it a URL first", err);
     bool was_repointed = index < loading->stronger_origins[mention->source];
-    return !mention->spec->is_for_http || origins->items[index].kind == ORIGIN_HTTP ||
-           was_repointed ||
-           error_set(err, ERROR_INVALID, "this is for http(s) origins, and '%s' is a directory",
-                     origins->items[index].name);
+    return setting_is_for(mention->spec, origins->items[index].kind) || was_repointed ||
+           refuse_kind(mention->spec, &origins->items[index], err);
 }
 
 static bool apply_origins(struct loading *loading)
@@ -175,6 +194,36 @@ static bool apply_all(struct loading *loading)
         if (!ok)
             return false;
     }
+    return true;
+}
+
+static const char *s3_endpoint_in(char *const environment[])
+{
+    const char *specific = environment_find(environment, TEXT("AWS_ENDPOINT_URL_S3"));
+    return specific && *specific ? specific
+                                 : environment_find(environment, TEXT("AWS_ENDPOINT_URL"));
+}
+
+static bool fill_endpoint(struct loading *loading, struct origin_settings *origin)
+{
+    static const struct setting_spec url = {.type = SETTING_URL};
+    const struct settings *settings = loading->settings;
+    const char *given = origin->kind == ORIGIN_S3    ? settings->s3_endpoint
+                        : origin->kind == ORIGIN_HUB ? settings->hf_endpoint
+                                                     : NULL;
+    if (!given && origin->kind == ORIGIN_S3)
+        given = s3_endpoint_in(loading->environment);
+    return origin->endpoint || !given ||
+           value_store(&url, &origin->endpoint, text_of(given), &(struct value_context){0},
+                       loading->err) ||
+           error_wrap(loading->err, "the S3 endpoint in the environment");
+}
+
+static bool fill_endpoints(struct loading *loading)
+{
+    for (size_t i = 0; i < loading->settings->origin.count; i++)
+        if (!fill_endpoint(loading, &loading->settings->origin.items[i]))
+            return false;
     return true;
 }
 
@@ -213,7 +262,8 @@ struct settings *settings_load(int argc, char *const argv[], char *const environ
     }
     struct loading loading = {.settings = settings, .environment = environment, .err = err};
     bool ok = input_read(&loading.input, argc, argv, environment, err) && apply_all(&loading) &&
-              fill_from_machine(settings, err) && settings_check(settings, err);
+              fill_endpoints(&loading) && fill_from_machine(settings, err) &&
+              settings_check(settings, err);
     input_free(&loading.input);
     if (!ok) {
         settings_free(settings);

@@ -69,14 +69,19 @@ struct origin_list {
 
 enum origin_kind {
     ORIGIN_HTTP,
-    ORIGIN_DIRECTORY
+    ORIGIN_DIRECTORY,
+    ORIGIN_S3,
+    ORIGIN_HUB,
 };
 
 struct origin_settings {
     char *name;
     enum origin_kind kind;
-    char *url; /* Or a directory's absolute path, with symlinks unresolved. No final slash. */
+    /* Or a directory's absolute path, with symlinks unresolved. No final slash, but in "hf://". */
+    char *url;
     ORIGIN_SETTINGS(AS_FIELD)
+    ORIGIN_SERVICE_SETTINGS(AS_FIELD) /* `endpoint` falls back on the node's; NULL is AWS. */
+    ORIGIN_S3_SETTINGS(AS_FIELD)
     ORIGIN_ACCESS_SETTINGS(AS_FIELD)
 };
 

@@ -9,7 +9,9 @@
 
 /* clang-format off */
 #define NODE_SETTINGS(X) \
-    X(origin, ORIGINS, NULL, 0, ORIGINS_MAX, "A named source: an http(s) URL or a directory") \
+    X(origin, ORIGINS, NULL, 0, ORIGINS_MAX, "A named source: an http(s) URL, s3://BUCKET/PREFIX, hf:// or a directory") \
+    X(s3_endpoint, URL, NULL, 0, 0, "Where s3:// origins live; by default $AWS_ENDPOINT_URL_S3, $AWS_ENDPOINT_URL or AWS") \
+    X(hf_endpoint, URL, "https://huggingface.co", 0, 0, "Where hf:// origins live") \
     X(listen, ADDRESSES, "127.0.0.1:8470", 0, 16, "Where to serve HTTP/1.1 and prior-knowledge HTTP/2") \
     X(tls_listen, ADDRESSES, NULL, 0, 16, "Where to serve the same over TLS, with ALPN") \
     X(tls_cert, PATH, NULL, 0, 0, "PEM certificate chain for the TLS listeners") \
@@ -62,7 +64,7 @@
     X(peer_connections, COUNT, "32", 1, 1024, "Reads in flight to one peer") \
     X(hedge_percent, COUNT, "5", 0, 100, "Share of peer reads that may be repeated at another owner when slow")
 
-/* Each HTTP origin has these. YAML: under the origin's name. Flag: --origin-connections [NAME=]8. */
+/* Each origin but a directory has these. YAML: under the origin's name. Flag: --origin-connections [NAME=]8. */
 #define ORIGIN_SETTINGS(X) \
     X(mirror, URLS, NULL, 0, 8, "A URL with the same objects, tried in order before the origin's own") \
     X(header, HEADERS, NULL, 0, 32, "An extra request header, as Name: value") \
@@ -73,6 +75,17 @@
     X(retries, COUNT, "4", 0, 20, "Further attempts after a failure that brought no bytes") \
     X(store_private, SWITCH, "no", 0, 0, "Cache replies marked private, as a protected nearshard sends them") \
     X(max_redirects, COUNT, "5", 0, 20, "Redirects to follow")
+
+/* For s3:// and hf:// origins. */
+#define ORIGIN_SERVICE_SETTINGS(X) \
+    X(endpoint, URL, NULL, 0, 0, "Where this s3:// or hf:// origin lives, in place of s3_endpoint or hf_endpoint")
+
+#define ORIGIN_S3_SETTINGS(X) \
+    X(s3_region, STRING, NULL, 0, 63, "The bucket's region; by default that of the environment or the profile, until the store names another") \
+    X(s3_addressing, STRING, "auto", 1, 16, "Where the bucket's name goes: path, virtual (in the host's name), or auto, which is virtual at AWS alone") \
+    X(s3_profile, STRING, NULL, 0, 256, "Take credentials from this profile of the shared AWS files, and not from the environment") \
+    X(s3_anonymous, SWITCH, "no", 0, 0, "Sign no request, whatever credentials there are") \
+    X(s3_instance_metadata, SWITCH, "no", 0, 0, "Ask EC2's instance metadata for credentials if there are no others")
 
 /* Who may read an origin, of whatever kind. Given in the same way. */
 #define ORIGIN_ACCESS_SETTINGS(X) \

@@ -6,15 +6,17 @@
 #include "config/suggest.h"
 
 #define AS_NODE_SPEC(field, type, ...) \
-    {#field, SETTING_##type, false, false, offsetof(struct settings, field), __VA_ARGS__},
-#define AS_ORIGIN_SPEC(field, type, ...) \
-    {#field, SETTING_##type, true, true, offsetof(struct origin_settings, field), __VA_ARGS__},
-#define AS_ACCESS_SPEC(field, type, ...) \
-    {#field, SETTING_##type, true, false, offsetof(struct origin_settings, field), __VA_ARGS__},
+    {#field, SETTING_##type, false, 0, offsetof(struct settings, field), __VA_ARGS__},
+#define SPEC_FOR(kinds, field, type, ...) \
+    {#field, SETTING_##type, true, kinds, offsetof(struct origin_settings, field), __VA_ARGS__},
+#define AS_ORIGIN_SPEC(...) SPEC_FOR(~(1U << ORIGIN_DIRECTORY), __VA_ARGS__)
+#define AS_SERVICE_SPEC(...) SPEC_FOR(1U << ORIGIN_S3 | 1U << ORIGIN_HUB, __VA_ARGS__)
+#define AS_S3_SPEC(...) SPEC_FOR(1U << ORIGIN_S3, __VA_ARGS__)
+#define AS_ACCESS_SPEC(...) SPEC_FOR(~0U, __VA_ARGS__)
 
 const struct setting_spec setting_specs[] = {
-    NODE_SETTINGS(AS_NODE_SPEC) ORIGIN_SETTINGS(AS_ORIGIN_SPEC)
-        ORIGIN_ACCESS_SETTINGS(AS_ACCESS_SPEC){0},
+    NODE_SETTINGS(AS_NODE_SPEC) ORIGIN_SETTINGS(AS_ORIGIN_SPEC) ORIGIN_SERVICE_SETTINGS(
+        AS_SERVICE_SPEC) ORIGIN_S3_SETTINGS(AS_S3_SPEC) ORIGIN_ACCESS_SETTINGS(AS_ACCESS_SPEC){0},
 };
 
 const char *setting_spell(const struct setting_spec *spec, enum spelling spelling,

@@ -30,8 +30,8 @@ struct setting_spec {
     const char *name;
     enum setting_type type;
     bool per_origin;
-    bool is_for_http; /* Directory origins do not have it. */
-    size_t offset;    /* In struct origin_settings or struct settings. */
+    unsigned kinds; /* A bit for each kind of origin that has it. */
+    size_t offset;  /* In struct origin_settings or struct settings. */
     const char *initial;
     uint64_t least, most; /* Of a number, a string's length or a list's. */
     const char *help;
@@ -56,6 +56,11 @@ const char *setting_form(const struct setting_spec *spec);
  * err has a suggestion. */
 const struct setting_spec *setting_find(struct text name, enum spelling spelling,
                                         struct error *err);
+
+static inline bool setting_is_for(const struct setting_spec *spec, enum origin_kind kind)
+{
+    return spec->kinds & 1U << kind;
+}
 
 static inline bool setting_is_list(const struct setting_spec *spec)
 {

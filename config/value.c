@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/s3/location.h"
 #include "base/secret.h"
 #include "config/input.h"
 #include "config/units.h"
@@ -217,16 +218,35 @@ static bool check_origin_name(const char *name, struct error *err)
                      "the name '%s' is reserved for nearshard's own routes; pick another", name);
 }
 
+/* s3://BUCKET/PREFIX or hf://PREFIX, where nothing is escaped. */
+static bool parse_service(struct text url, enum origin_kind kind, struct origin_settings *origin,
+                          struct error *err)
+{
+    size_t start = strlen("s3://");
+    while (url.length > start && text_ends_with(url, TEXT("/")))
+        url.length--;
+    struct text rest = {url.length > start ? url.data + start : NULL, url.length - start};
+    for (struct text part; text_split(&rest, '/', &part);)
+        if (part.length == 0 || text_equals(part, TEXT(".")) || text_equals(part, TEXT("..")))
+            return error_set(err, ERROR_INVALID, "a prefix cannot have an empty, '.' or '..' part");
+    origin->kind = kind;
+    if (!copy(url, &origin->url, err))
+        return false;
+    memcpy(origin->url, kind == ORIGIN_S3 ? "s3" : "hf", 2);
+    return true;
+}
+
 static bool parse_source(struct text url, const struct value_context *context,
                          struct origin_settings *origin, struct error *err)
 {
     if (url.length == 0)
         return error_set(err, ERROR_INVALID, "it needs a URL or a directory");
     struct text scheme = scheme_of(url);
-    if (text_equals_nocase(scheme, TEXT("s3")) || text_equals_nocase(scheme, TEXT("hf")))
-        return error_set(err, ERROR_INVALID,
-                         "%.*s:// is not supported yet; give an http(s) URL or a directory",
-                         TEXT_ARGS(scheme));
+    if (text_equals_nocase(scheme, TEXT("s3")))
+        return s3_location_parse(url, &(struct s3_location){0}, err) &&
+               parse_service(url, ORIGIN_S3, origin, err);
+    if (text_equals_nocase(scheme, TEXT("hf")))
+        return parse_service(url, ORIGIN_HUB, origin, err);
     if (scheme.data && !text_skip(&url, TEXT("file://")))
         return parse_url(url, &origin->url, err);
     origin->kind = ORIGIN_DIRECTORY;

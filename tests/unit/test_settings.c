@@ -217,8 +217,8 @@ static void test_wrong_origins_name_the_cause_and_no_secret(void **state)
     expect_refusal(WORDS("--origin", "m=https://u:hunter2@a.test:x"), "", "malformed");
     expect_refusal(WORDS("--origin", "m=http://"), "", "--origin: m: ");
     expect_refusal(WORDS("--origin", "m=ftp://a.test"), "", "http://");
-    expect_refusal(WORDS("--origin", "m=s3://bucket"), "", "not supported yet");
-    expect_refusal(WORDS("--origin", "m=hf://"), "", "not supported yet");
+    expect_refusal(WORDS("--origin", "m=s3://key:secret@bucket"), "", "a bucket's name");
+    expect_refusal(WORDS("--origin", "m=hf://org//model"), "", "an empty");
     expect_refusal(WORDS("--origin", "m=/no/such"), "", "No such file");
     expect_refusal(WORDS("--origin", "m=/dev/null"), "", "not a directory");
     expect_refusal(WORDS("--origin", "My_Models=/tmp"), "", "lower-case");

@@ -8,6 +8,7 @@
 #include "base/checksum.h"
 #include "base/log.h"
 #include "base/metrics.h"
+#include "cache/origin/dialect.h"
 #include "cache/origin/http_request.h"
 
 #define TICK_MS 50
@@ -16,6 +17,7 @@
 #define RETRY_AFTER_MOST_MS MINUTE_MS
 /* The body of a redirect or an error is read, to keep the connection, only if it is short. */
 #define IGNORED_BODY_MAX (16 * KIB)
+#define COMPLAINT_MAX (4 * KIB)
 
 struct exchange {
     struct list link;
@@ -34,6 +36,7 @@ struct exchange {
     bool has_head, is_paused;
     enum verdict verdict;
     size_t ignored_bytes;
+    struct buffer complaint; /* The start of such a body, for the dialect. */
 };
 
 static void wake(struct http_origin *http)
@@ -56,6 +59,7 @@ static void hang_up(struct exchange *exchange)
         wake(exchange->http);
     }
     exchange->is_paused = false;
+    buffer_free(&exchange->complaint);
     list_remove(&exchange->link);
 }
 
@@ -201,8 +205,10 @@ static enum verdict judge_head(struct exchange *exchange)
     http_reply_read(&reply, &exchange->transfer,
                     errand_is_at_mirror(errand) ? endpoint->url : NULL);
     exchange->has_head = true;
+    if (errand_dialect(errand)->amend)
+        errand_dialect(errand)->amend(errand, &reply);
     if (is_redirect(reply.status))
-        return VERDICT_AGAIN;
+        return VERDICT_FOLLOW;
     if (reply.status != 200 && reply.status != 206 && reply.status != 304 && reply.status != 416)
         return judge_failure(exchange, reply.status);
     endpoint_succeeded(endpoint);
@@ -221,6 +227,9 @@ static enum transfer_verdict on_body(struct transfer *transfer, const uint8_t *d
     if (!exchange->has_head)
         exchange->verdict = judge_head(exchange);
     if (exchange->verdict != VERDICT_GO_ON) {
+        if (errand_dialect(exchange->errand)->judge)
+            buffer_append(&exchange->complaint, data,
+                          min_u64(length, COMPLAINT_MAX - exchange->complaint.length));
         exchange->ignored_bytes += length;
         return exchange->ignored_bytes <= IGNORED_BODY_MAX ? TRANSFER_CONTINUE : TRANSFER_STOP;
     }
@@ -251,6 +260,19 @@ static void follow_redirect(struct exchange *exchange)
     rest(exchange, 0);
 }
 
+/* Acts on the verdict on a reply, once no more of it is wanted. */
+static void settle(struct exchange *exchange)
+{
+    const struct dialect *dialect = errand_dialect(exchange->errand);
+    enum verdict verdict = exchange->verdict;
+    if (dialect->judge && verdict != VERDICT_DONE && verdict != VERDICT_AGAIN)
+        verdict = dialect->judge(exchange->errand, verdict, buffer_text(&exchange->complaint));
+    if (verdict == VERDICT_FOLLOW)
+        follow_redirect(exchange);
+    else
+        conclude(exchange, verdict);
+}
+
 static bool can_pass(CURLcode result)
 {
     return result != CURLE_PEER_FAILED_VERIFICATION && result != CURLE_SSL_CACERT_BADFILE &&
@@ -272,10 +294,8 @@ static void on_done(struct transfer *transfer, const struct error *failure)
     /* A part of a compressed body fails to decode, though its head tells what to do instead. */
     if (!exchange->has_head && (!failure || transfer->result == CURLE_BAD_CONTENT_ENCODING))
         exchange->verdict = judge_head(exchange);
-    if (exchange->has_head && is_redirect(transfer_status(transfer)))
-        follow_redirect(exchange);
-    else if (exchange->verdict != VERDICT_GO_ON)
-        conclude(exchange, exchange->verdict);
+    if (exchange->verdict != VERDICT_GO_ON)
+        settle(exchange);
     else if (failure)
         conclude(exchange, judge_break(exchange, failure));
     else
@@ -304,18 +324,27 @@ static bool choose_endpoint(struct exchange *exchange)
     return false;
 }
 
+static bool is_admitted(struct exchange *exchange)
+{
+    const struct dialect *dialect = errand_dialect(exchange->errand);
+    exchange->errand->progressed = false;
+    enum verdict verdict = dialect->admit ? dialect->admit(exchange->errand) : VERDICT_GO_ON;
+    if (verdict != VERDICT_GO_ON)
+        conclude(exchange, verdict);
+    return verdict == VERDICT_GO_ON;
+}
+
 static void attempt(struct exchange *exchange)
 {
     struct errand *errand = exchange->errand;
     struct http_origin *http = exchange->http;
-    if (!choose_endpoint(exchange))
+    if (!choose_endpoint(exchange) || !is_admitted(exchange))
         return;
     exchange->transfer =
         (struct transfer){.on_body = on_body, .on_done = on_done, .owner = http->transfers};
     exchange->has_head = false;
     exchange->verdict = VERDICT_GO_ON;
     exchange->ignored_bytes = 0;
-    errand->progressed = false;
     errand->delay_ms = 0;
     expect_progress(exchange);
     http->running_count++;
@@ -387,12 +416,12 @@ static void check_running(struct exchange *exchange, uint64_t now)
         errand_resume(exchange->errand);
         return;
     }
-    conclude(exchange, exchange->verdict != VERDICT_GO_ON &&
-                               !is_redirect(transfer_status(&exchange->transfer))
-                           ? exchange->verdict
-                           : errand_fail(exchange->errand, VERDICT_RETRY, ERROR_TIMEOUT,
-                                         "it was silent for %" PRIu64 " ms",
-                                         exchange->http->origin->settings->stall_timeout));
+    if (exchange->verdict != VERDICT_GO_ON)
+        settle(exchange);
+    else
+        conclude(exchange, errand_fail(exchange->errand, VERDICT_RETRY, ERROR_TIMEOUT,
+                                       "it was silent for %" PRIu64 " ms",
+                                       exchange->http->origin->settings->stall_timeout));
 }
 
 static void tick(struct timer *timer)
@@ -488,6 +517,12 @@ void errand_resume(struct errand *errand)
 const struct transfer *errand_transfer(const struct errand *errand)
 {
     return &errand->exchange->transfer;
+}
+
+const struct dialect *errand_dialect(const struct errand *errand)
+{
+    static const struct dialect plain;
+    return errand->http->dialect && !errand_is_at_mirror(errand) ? errand->http->dialect : &plain;
 }
 
 bool errand_is_at_mirror(const struct errand *errand)

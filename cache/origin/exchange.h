@@ -12,6 +12,7 @@
 struct http_origin {
     struct source source;
     struct origin *origin;
+    struct dialect *dialect; /* NULL for a plain server. */
     struct loop *loop;
     struct inbox inbox;
     struct transfers *transfers;
@@ -33,6 +34,7 @@ enum verdict {
     VERDICT_PAUSE, /* From `body`: the same bytes come again soon, or on errand_resume(). */
     VERDICT_DONE,
     VERDICT_AGAIN,   /* Ask again, after delay_ms. This is no failure. */
+    VERDICT_FOLLOW,  /* The reply is a redirect. Never from an errand. */
     VERDICT_RETRY,   /* A failure that may pass. */
     VERDICT_REFUSED, /* This endpoint cannot do it. From the authority, that is final. */
 };
@@ -60,11 +62,13 @@ struct errand {
     const struct errand_ops *ops;
     struct http_origin *http;
     struct text path;
+    const struct version *version; /* Whose bytes it wants; NULL for a look-up. */
 
     bool fails_fast; /* No second try at any endpoint. */
     bool progressed; /* Set it when new bytes have come: failures then count from zero. */
     uint64_t delay_ms;
 
+    unsigned dialect_flags; /* The dialect's own. */
     struct exchange *exchange;
     struct error error;
 };

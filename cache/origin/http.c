@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "cache/origin/dialect.h"
 #include "cache/origin/errands.h"
 
 static struct http_origin *http_of(struct source *source)
@@ -45,27 +46,38 @@ static void note_via(struct source *source, struct text via)
         loop_post(http->loop, &http->ask_again);
 }
 
+static bool list(struct source *source, struct listing *listing, struct error *err)
+{
+    struct dialect *dialect = http_of(source)->dialect;
+    return dialect->list(dialect, listing, err);
+}
+
+static void close_dialect(struct dialect *dialect)
+{
+    if (dialect && dialect->close)
+        dialect->close(dialect);
+}
+
 static void close_http(struct source *source)
 {
     struct http_origin *http = http_of(source);
     loop_stop(http->loop);
     exchanges_close(http);
     inbox_close(&http->inbox);
+    close_dialect(http->dialect);
     transfers_destroy(http->transfers);
     loop_destroy(http->loop);
     pthread_mutex_destroy(&http->downstream.lock);
     free(http);
 }
 
-struct source *http_source_open(struct origin *origin, struct error *err)
+struct source *http_source_open(struct origin *origin, struct dialect *dialect, struct error *err)
 {
     struct http_origin *http = calloc(1, sizeof *http);
-    if (!http) {
+    if (!http)
         error_no_memory(err);
-        return NULL;
-    }
-    http->loop = loop_create("origin", err);
-    if (!http->loop) {
+    if (!http || !(http->loop = loop_create("origin", err))) {
+        close_dialect(dialect);
         free(http);
         return NULL;
     }
@@ -73,9 +85,11 @@ struct source *http_source_open(struct origin *origin, struct error *err)
                                    .fetch = fetch,
                                    .hasten = hasten,
                                    .note_via = note_via,
+                                   .list = dialect && dialect->list ? list : NULL,
                                    .close = close_http};
     pthread_mutex_init(&http->downstream.lock, NULL);
     http->origin = origin;
+    http->dialect = dialect;
     inbox_init(&http->inbox, http->loop, deliver);
     endpoints_init(&http->endpoints, origin->settings);
     list_init(&http->streams);

@@ -4,7 +4,10 @@
 
 #include "cache/origin/origin.h"
 
-/* The source closes itself. On failure returns NULL and fills err. */
-struct source *http_source_open(struct origin *origin, struct error *err);
+struct dialect;
+
+/* Takes over the dialect, which is NULL for a plain server. The source closes itself. On failure
+ * returns NULL and fills err. */
+struct source *http_source_open(struct origin *origin, struct dialect *dialect, struct error *err);
 
 #endif

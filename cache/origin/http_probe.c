@@ -38,9 +38,10 @@ static void prepare(struct errand *errand, struct transfer *transfer)
     probe->requested = clock_wall_ms();
     if (!probe->asks_for_whole)
         transfer_add_header(transfer, "Range: bytes=0-%d", (int)CHUNK_SIZE - 1);
-    if (is_conditional(probe))
-        transfer_add_header(transfer, "If-None-Match: %s",
-                            probe->lookup->known->version->validator.data + 1);
+    if (is_conditional(probe)) {
+        struct text proof = validator_proof(probe->lookup->known->version->validator);
+        transfer_add_header(transfer, "If-None-Match: %.*s", (int)proof.length - 1, proof.data + 1);
+    }
     if (probe->lookup->age_limit <= 0)
         transfer_add_header(transfer, "Cache-Control: no-cache");
     errand_accept_encodings(transfer);
@@ -60,6 +61,15 @@ static enum verdict answer(struct probe *probe, struct object *object, struct pi
     return VERDICT_DONE;
 }
 
+/* Where both have an address the newer counts, since the older may not last. */
+static bool contradicts(struct text validator, struct text known)
+{
+    if (validator_address(validator).data && validator_address(known).data)
+        return !text_equals(validator, known);
+    return validator.data[0] == VALIDATOR_ETAG &&
+           !text_equals(validator_proof(validator), validator_proof(known));
+}
+
 static enum verdict confirm_known(struct probe *probe)
 {
     struct errand *errand = &probe->errand;
@@ -68,9 +78,8 @@ static enum verdict confirm_known(struct probe *probe)
         return errand_fail(errand, VERDICT_RETRY, ERROR_UPSTREAM, "it answered 304 unasked");
     struct freshness freshness = http_reply_freshness(errand_transfer(errand), known,
                                                       errand->http->origin, probe->requested);
-    struct text validator = text_of(probe->reply.validator);
-    if (!freshness.storable || (validator.data[0] == VALIDATOR_ETAG &&
-                                !text_equals(validator, known->version->validator))) {
+    if (!freshness.storable ||
+        contradicts(text_of(probe->reply.validator), known->version->validator)) {
         probe->is_unconditional = true;
         return VERDICT_AGAIN;
     }

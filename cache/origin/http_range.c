@@ -43,7 +43,8 @@ enum verdict errand_check_version(struct errand *errand, const struct http_reply
     bool has_other_size = reply->total != SIZE_UNKNOWN && version->size != SIZE_UNKNOWN &&
                           reply->total != version->size;
     bool has_other_validator = version->validator.data[0] != VALIDATOR_MADE_UP &&
-                               !text_equals(text_of(reply->validator), version->validator);
+                               !text_equals(validator_proof(text_of(reply->validator)),
+                                            validator_proof(version->validator));
     if (reply->status == 416 || has_other_size || has_other_validator)
         return errand_fail(errand, VERDICT_REFUSED, ERROR_CHANGED,
                            "it changed while it was being read");
@@ -117,9 +118,11 @@ void http_fetch_range(struct http_origin *http, struct fill *fill)
         fill_fail(fill, &err);
         return;
     }
-    *range =
-        (struct range_errand){.errand = {.ops = &ops, .http = http, .path = fill->version->path},
-                              .version = version_retain(fill->version),
-                              .fill = fill};
+    *range = (struct range_errand){.errand = {.ops = &ops,
+                                              .http = http,
+                                              .path = fill->version->path,
+                                              .version = fill->version},
+                                   .version = version_retain(fill->version),
+                                   .fill = fill};
     errand_start(&range->errand);
 }

@@ -11,6 +11,19 @@
 /* Last-Modified, and ETags made from it, resolve to one second; and a Date may lag a little. */
 #define SETTLE_SECONDS 2
 
+struct text validator_proof(struct text validator)
+{
+    struct text proof = validator;
+    text_split(&validator, VALIDATOR_ADDRESS_MARK, &proof);
+    return proof;
+}
+
+struct text validator_address(struct text validator)
+{
+    text_split(&validator, VALIDATOR_ADDRESS_MARK, &(struct text){0});
+    return validator;
+}
+
 static struct text header(const struct transfer *transfer, const char *name)
 {
     return transfer_header(transfer, name, 0);

@@ -15,6 +15,14 @@ enum validator_kind {
     VALIDATOR_MADE_UP = 'g', /* Nothing: it names one stream. */
 };
 
+/* After this a validator may say where its version can still be had once the name has moved on. */
+#define VALIDATOR_ADDRESS_MARK '\t'
+
+/* What replies are compared by: all before the mark. */
+struct text validator_proof(struct text validator);
+/* All after it, or absent. */
+struct text validator_address(struct text validator);
+
 struct http_reply {
     int status; /* 206 for any part of the object. */
     bool is_encoded;

@@ -4,6 +4,7 @@
 #include <strings.h>
 
 #include "cache/cache.h"
+#include "cache/origin/dialect.h"
 
 static bool has_same_part(CURLU *a, CURLU *b, CURLUPart part)
 {
@@ -43,17 +44,10 @@ static void add_headers(struct transfer *transfer, const struct errand *errand, 
         transfer_add_header(transfer, "%s", origin->settings->header.items[i]);
 }
 
-bool http_request_open(struct transfer *transfer, const struct errand *errand,
-                       const struct endpoint *endpoint, const char *location, struct error *err)
+static bool open_at(struct transfer *transfer, struct errand *errand, const char *url,
+                    bool is_trusted, struct error *err)
 {
-    struct buffer url = {0};
-    buffer_printf(&url, "%s/", endpoint->url);
-    buffer_append_url_path(&url, errand->path);
-    bool ok = url.failed ? error_no_memory(err)
-                         : transfer_open(transfer, errand->http->transfers,
-                                         location ? location : url.data, err);
-    buffer_free(&url);
-    if (!ok)
+    if (!transfer_open(transfer, errand->http->transfers, url, err))
         return false;
 
     const struct origin_settings *settings = errand->http->origin->settings;
@@ -64,9 +58,27 @@ bool http_request_open(struct transfer *transfer, const struct errand *errand,
     }
     /* With no folder of certificates, libcurl reads the bundle once rather than per connection. */
     curl_easy_setopt(transfer->easy, CURLOPT_CAPATH, NULL);
+    add_headers(transfer, errand, is_trusted);
+    const struct dialect *dialect = errand_dialect(errand);
+    return !is_trusted || !dialect->authorize || dialect->authorize(errand, transfer, url, err);
+}
+
+bool http_request_open(struct transfer *transfer, struct errand *errand,
+                       const struct endpoint *endpoint, const char *location, struct error *err)
+{
+    struct buffer url = {0};
+    if (errand_dialect(errand)->locate) {
+        errand_dialect(errand)->locate(errand, &url);
+    } else {
+        buffer_printf(&url, "%s/", endpoint->url);
+        buffer_append_url_path(&url, errand->path);
+    }
     /* The extra headers may be credentials, so they do not follow a redirect to another server. */
-    add_headers(transfer, errand, !location || is_same_server(endpoint->url, location));
-    return true;
+    bool ok = url.failed ? error_no_memory(err)
+                         : open_at(transfer, errand, location ? location : url.data,
+                                   !location || is_same_server(url.data, location), err);
+    buffer_free(&url);
+    return ok;
 }
 
 static bool is_https(const char *url)

@@ -6,7 +6,7 @@
 
 /* Opens the transfer with the origin's options and headers: for the errand's path at the endpoint,
  * or for `location` if the endpoint redirected there. Close it whether or not this succeeds. */
-bool http_request_open(struct transfer *transfer, const struct errand *errand,
+bool http_request_open(struct transfer *transfer, struct errand *errand,
                        const struct endpoint *endpoint, const char *location, struct error *err);
 
 /* Where a redirect leads, for the caller to free; NULL, with err filled, if it may not be followed.

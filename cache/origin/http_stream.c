@@ -267,7 +267,8 @@ static struct stream *create(struct http_origin *http, struct version *version)
     }
     if (stream->hash)
         XXH3_128bits_reset(stream->hash);
-    stream->errand = (struct errand){.ops = &ops, .http = http, .path = version->path};
+    stream->errand =
+        (struct errand){.ops = &ops, .http = http, .path = version->path, .version = version};
     stream->version = version_retain(version);
     stream->idle_since = clock_ms();
     list_init(&stream->fills);

@@ -3,17 +3,29 @@
 #include "cache/origin/directory.h"
 #include "cache/origin/http.h"
 
+static struct source *open_source(struct origin *origin, struct error *err)
+{
+    switch (origin->settings->kind) {
+    case ORIGIN_DIRECTORY:
+        return directory_source_open(origin, err);
+    case ORIGIN_HTTP:
+        return http_source_open(origin, NULL, err);
+    default:
+        error_set(err, ERROR_INVALID, "this kind of origin is not supported yet");
+        return NULL;
+    }
+}
+
 bool origin_open(struct origin *origin, struct cache *cache, const struct origin_settings *settings,
                  struct error *err)
 {
     origin->cache = cache;
     origin->settings = settings;
     origin->name = text_of(settings->name);
-    struct text url = text_of(settings->url);
-    if (!key_derive(&origin->identity, &url, 1))
+    struct text place[] = {text_of(settings->url), text_of(settings->endpoint)};
+    if (!key_derive(&origin->identity, place, settings->endpoint ? 2 : 1))
         return error_no_memory(err);
-    origin->source = settings->kind == ORIGIN_DIRECTORY ? directory_source_open(origin, err)
-                                                        : http_source_open(origin, err);
+    origin->source = open_source(origin, err);
     return origin->source || error_wrap(err, "origin %s", settings->name);
 }
 

@@ -26,6 +26,8 @@ static inline bool text_equals(struct text a, struct text b)
     return a.length == b.length && (a.length == 0 || memcmp(a.data, b.data, a.length) == 0);
 }
 
+/* In byte order, as strcmp() would. */
+int text_compare(struct text a, struct text b);
 bool text_equals_nocase(struct text a, struct text b);
 /* Without spaces, tabs, CR and LF at either end. */
 struct text text_trim(struct text text);

@@ -48,6 +48,7 @@ static bool evict_from(struct catalog *catalog, struct catalog_shard *shard,
     if (!entry)
         return false;
     object_release(entry->object);
+    free(entry->missing_reason);
     budget_release(&catalog->cache->budget, RAM_METADATA, entry_cost(entry->path_length));
     free(entry);
     return true;
@@ -184,13 +185,16 @@ void catalog_unlock(struct catalog_entry *entry)
 }
 
 /* Queued under the entry's lock, so that records reach the disk in the order of the changes. */
-static void save(struct catalog_entry *entry, const struct key *name_key)
+static void save(struct catalog_entry *entry)
 {
     struct store *store = entry->origin->cache->store;
+    struct key name_key;
+    if (!name_key_derive(&name_key, entry->origin, path_of(entry)))
+        return;
     struct buffer record = {0};
     if (entry->object && entry->object->version->size != SIZE_UNKNOWN)
         object_encode(entry->object, 0, &record);
-    store_put_record(store, name_key, record.failed ? TEXT("") : buffer_text(&record));
+    store_put_record(store, &name_key, record.failed ? TEXT("") : buffer_text(&record));
     buffer_free(&record);
     entry->saved_at = clock_wall_ms();
 }
@@ -200,13 +204,14 @@ struct object *catalog_replace(struct catalog_entry *entry, struct object *objec
     struct object *former = entry->object;
     entry->object = object_retain(object);
     entry->is_held &= object && former && object->version == former->version;
-    const struct object *either = object ? object : former;
-    if (!either || !entry->origin->cache->store)
+    if ((!object && !former) || !entry->origin->cache->store)
         return former;
-    bool only_older = object && former && object->version == former->version &&
-                      object->freshness.lifetime == former->freshness.lifetime;
+    bool only_older =
+        object && former && object->version == former->version &&
+        object->freshness.lifetime == former->freshness.lifetime &&
+        text_equals(object->headers[OBJECT_REPO_COMMIT], former->headers[OBJECT_REPO_COMMIT]);
     if (!only_older || clock_wall_ms() - entry->saved_at > RESAVE_MS)
-        save(entry, &either->version->name_key);
+        save(entry);
     return former;
 }
 
@@ -227,13 +232,14 @@ void catalog_save(struct version *version)
     if (!entry)
         return;
     if (entry->object && entry->object->version == version)
-        save(entry, &version->name_key);
+        save(entry);
     catalog_unlock(entry);
 }
 
 struct object *catalog_peek(struct version *version)
 {
-    struct catalog_entry *entry = catalog_lock(version->origin, version->path);
+    struct catalog_entry *entry =
+        version->is_shared ? NULL : catalog_lock(version->origin, version->path);
     if (!entry)
         return NULL;
     struct object *object =
@@ -245,7 +251,7 @@ struct object *catalog_peek(struct version *version)
 void catalog_offer(struct object *object)
 {
     struct version *version = object->version;
-    struct catalog_entry *entry = catalog_lock(version->origin, version->path);
+    struct catalog_entry *entry = catalog_lock(version->origin, object->path);
     if (!entry)
         return;
     struct object *former = entry->object;
@@ -256,7 +262,7 @@ void catalog_offer(struct object *object)
     entry->disk_checked |= entry->object != NULL;
     catalog_unlock(entry);
     if (former && former->version != version)
-        version_retire(former->version);
+        version_lose_name(former->version);
     object_release(former);
     budget_reserve(&version->cache->budget, RAM_METADATA, 0, OVERDRAFT_MOST);
 }
@@ -269,7 +275,7 @@ bool catalog_is_held(const struct catalog_entry *entry)
 void catalog_hold(struct object *object, bool replaces)
 {
     struct version *version = object->version;
-    struct catalog_entry *entry = catalog_lock(version->origin, version->path);
+    struct catalog_entry *entry = catalog_lock(version->origin, object->path);
     if (!entry)
         return;
     struct object *former = NULL;
@@ -282,13 +288,14 @@ void catalog_hold(struct object *object, bool replaces)
     }
     catalog_unlock(entry);
     if (former && former->version != version)
-        version_retire(former->version);
+        version_lose_name(former->version);
     object_release(former);
 }
 
-void catalog_let_go(struct version *version)
+void catalog_let_go(const struct object *object)
 {
-    struct catalog_entry *entry = catalog_lock(version->origin, version->path);
+    const struct version *version = object->version;
+    struct catalog_entry *entry = catalog_lock(version->origin, object->path);
     if (!entry)
         return;
     entry->is_held &= entry->object && entry->object->version != version;
@@ -308,7 +315,7 @@ struct object *catalog_load(struct origin *origin, struct text path)
     }
     buffer_free(&record);
     /* A stream with parts missing may not be repeatable, and would break off in mid-reply. */
-    if (object && (!key_equals(&object->version->name_key, &name_key) ||
+    if (object && (object->version->origin != origin || !text_equals(object->path, path) ||
                    (object->version->access != ACCESS_RANGES &&
                     !store_has_all(origin->cache->store, object->version)))) {
         object_release(object);

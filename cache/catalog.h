@@ -31,8 +31,9 @@ struct catalog_entry {
     struct object *object; /* Or NULL. */
     struct inquiry *inquiries[LANE_COUNT];
     uint64_t checked_ns;   /* When the look-up behind this state began. */
-    int64_t missing_until; /* A remembered 404. */
-    int64_t failed_at;     /* When the origin last failed to answer; 0 after it has. */
+    int64_t missing_until; /* A remembered 404, and the message of its failure or NULL. */
+    char *missing_reason;
+    int64_t failed_at; /* When the origin last failed to answer; 0 after it has. */
     int64_t saved_at;
     uint64_t generation;    /* Its object has at least this. */
     uint64_t purges_digest; /* Of the log that the generation is from. */
@@ -70,7 +71,7 @@ void catalog_offer(struct object *object);
 /* Makes the object the one that is served, whatever its age and whatever the origin says, until its
  * version is retired or let go. Unless it `replaces`, it yields to another current version. */
 void catalog_hold(struct object *object, bool replaces);
-void catalog_let_go(struct version *version);
+void catalog_let_go(const struct object *object);
 /* Under the lock. */
 bool catalog_is_held(const struct catalog_entry *entry);
 /* Blocks on disk. The object that an earlier process recorded, for the caller to release; or NULL.

@@ -136,7 +136,7 @@ static struct object *adopt_answer(struct catalog_entry *entry, struct inquiry *
         return NULL;
     entry->is_private = !version->storable;
     if (entry->object && entry->object->version != version)
-        version_retire(entry->object->version);
+        version_lose_name(entry->object->version);
     return catalog_replace(entry, version->storable ? inquiry->object : NULL);
 }
 
@@ -165,8 +165,10 @@ static struct object *adopt_refusal(struct catalog_entry *entry, struct inquiry 
         if (inquiry->lookup.tier == TIER_ORIGIN)
             entry->missing_until =
                 clock_wall_ms() + (int64_t)entry->origin->cache->settings->negative_ttl;
+        free(entry->missing_reason);
+        entry->missing_reason = strdup(inquiry->failure.message);
         if (entry->object)
-            version_retire(entry->object->version);
+            version_lose_name(entry->object->version);
     }
     return catalog_replace(entry, NULL);
 }

@@ -20,11 +20,12 @@ const struct text object_header_names[OBJECT_HEADER_COUNT] = {
     [OBJECT_CONTENT_TYPE] = NAME("content-type"),
     [OBJECT_CONTENT_DISPOSITION] = NAME("content-disposition"),
     [OBJECT_CONTENT_LANGUAGE] = NAME("content-language"),
+    [OBJECT_REPO_COMMIT] = NAME("x-repo-commit"),
 };
 
-static size_t footprint(const struct text *headers)
+static size_t footprint(const struct version *version, struct text path, const struct text *headers)
 {
-    size_t bytes = sizeof(struct object);
+    size_t bytes = sizeof(struct object) + (version->is_shared ? path.length + 1 : 0);
     for (size_t i = 0; i < OBJECT_HEADER_COUNT; i++)
         bytes += headers[i].length;
     return bytes;
@@ -33,7 +34,8 @@ static size_t footprint(const struct text *headers)
 static void destroy(struct ref *ref)
 {
     struct object *object = CONTAINER_OF(ref, struct object, ref);
-    budget_release(&object->version->cache->budget, RAM_METADATA, footprint(object->headers));
+    budget_release(&object->version->cache->budget, RAM_METADATA,
+                   footprint(object->version, object->path, object->headers));
     version_release(object->version);
     free(object);
 }
@@ -50,13 +52,20 @@ static struct text make_up_etag(const struct version *version, char out[static K
 struct object *object_create(struct version *version, const struct freshness *freshness,
                              const struct text headers[static OBJECT_HEADER_COUNT])
 {
+    return object_create_at(version->path, version, freshness, headers);
+}
+
+struct object *object_create_at(struct text path, struct version *version,
+                                const struct freshness *freshness,
+                                const struct text headers[static OBJECT_HEADER_COUNT])
+{
     char etag[KEY_HEX_SIZE + 4];
     struct text kept[OBJECT_HEADER_COUNT];
     memcpy(kept, headers, sizeof kept);
     if (kept[OBJECT_ETAG].length == 0)
         kept[OBJECT_ETAG] = make_up_etag(version, etag);
 
-    struct object *object = malloc(footprint(kept));
+    struct object *object = malloc(footprint(version, path, kept));
     if (!object)
         return NULL;
     *object = (struct object){.version = version_retain(version), .freshness = *freshness};
@@ -68,7 +77,12 @@ struct object *object_create(struct version *version, const struct freshness *fr
         object->headers[i] = (struct text){cursor, kept[i].length};
         cursor = mempcpy(cursor, kept[i].data, kept[i].length);
     }
-    budget_charge(&version->cache->budget, RAM_METADATA, footprint(object->headers));
+    object->path = version->path;
+    if (version->is_shared) {
+        text_copy(path, cursor, path.length + 1);
+        object->path = (struct text){cursor, path.length};
+    }
+    budget_charge(&version->cache->budget, RAM_METADATA, footprint(version, path, kept));
     return object;
 }
 
@@ -87,7 +101,9 @@ void object_release(struct object *object)
 
 void object_encode(const struct object *object, int64_t epoch, struct buffer *out)
 {
-    version_encode(object->version, out);
+    version_encode_at(object->version, object->headers[OBJECT_REPO_COMMIT], out);
+    if (object->version->is_shared)
+        encode_text(out, object->path);
     encode_u64(out, (uint64_t)(object->freshness.born - epoch));
     encode_u64(out, (uint64_t)object->freshness.lifetime);
     encode_u64(out, (uint64_t)object->freshness.while_revalidate);
@@ -110,6 +126,7 @@ struct object *object_decode(struct cache *cache, struct decoder *in, int64_t ep
     struct version_spec spec;
     if (!version_decode(cache, in, &spec, err))
         return NULL;
+    struct text path = spec.commit.data ? decode_text(in) : spec.path;
     struct freshness freshness = {.storable = true};
     freshness.born = decode_time(in) + epoch;
     freshness.lifetime = decode_time(in);
@@ -121,12 +138,12 @@ struct object *object_decode(struct cache *cache, struct decoder *in, int64_t ep
         if (i < OBJECT_HEADER_COUNT)
             headers[i] = value;
     }
-    if (in->failed) {
+    if (in->failed || !origin_check_path(path, err)) {
         error_set(err, ERROR_DAMAGED, "the description of an object is malformed");
         return NULL;
     }
     struct version *version = version_open(&spec, true, err);
-    struct object *object = version ? object_create(version, &freshness, headers) : NULL;
+    struct object *object = version ? object_create_at(path, version, &freshness, headers) : NULL;
     if (version && !object)
         error_no_memory(err);
     version_release(version);

@@ -17,6 +17,7 @@ enum object_header {
     OBJECT_CONTENT_TYPE,
     OBJECT_CONTENT_DISPOSITION,
     OBJECT_CONTENT_LANGUAGE,
+    OBJECT_REPO_COMMIT, /* A hub's. */
     OBJECT_HEADER_COUNT,
 };
 
@@ -25,6 +26,7 @@ extern const struct text object_header_names[OBJECT_HEADER_COUNT];
 
 struct object {
     struct ref ref;
+    struct text path; /* Its name, which is its version's path unless that is shared. */
     struct version *version;
     struct freshness freshness;
     struct text headers[OBJECT_HEADER_COUNT]; /* Absent where the origin sent none. */
@@ -36,6 +38,10 @@ struct cache;
  * runs out. */
 struct object *object_create(struct version *version, const struct freshness *freshness,
                              const struct text headers[static OBJECT_HEADER_COUNT]);
+/* The same for one of the names of a shared version. Copies the path. */
+struct object *object_create_at(struct text path, struct version *version,
+                                const struct freshness *freshness,
+                                const struct text headers[static OBJECT_HEADER_COUNT]);
 /* Both accept NULL. */
 struct object *object_retain(struct object *object);
 void object_release(struct object *object);

@@ -244,12 +244,14 @@ static bool ask_catalog(struct resolve *resolve, struct error *err)
     struct inquiry *started = NULL;
     bool exists =
         accept_if_fresh(resolve, entry) || consult(resolve, entry, choose_lane(resolve), &started);
+    if (!exists)
+        error_set(err, ERROR_NOT_FOUND, "%s",
+                  entry->missing_reason ? entry->missing_reason : "there is no such object");
     catalog_unlock(entry);
     if (started)
         inquiry_start(started);
     if (!exists)
-        return error_set(err, ERROR_NOT_FOUND, "origin %s has no object %.*s",
-                         resolve->origin->name.data, TEXT_ARGS(resolve->path));
+        return false;
     if (resolve->inquiry && resolve->fallback) {
         timer_init(&resolve->patience, resolve->waiter.loop, lose_patience);
         timer_start(&resolve->patience, PATIENCE_MS);

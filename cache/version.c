@@ -12,7 +12,8 @@
 enum {
     CHAINS_MAX = 4096,
     CHAINS_IF_UNSIZED = 64,
-    ACCESS_BITS = 8
+    ACCESS_BITS = 8,
+    SHARED_FLAG = 1 << (ACCESS_BITS - 1)
 };
 
 static void destroy(struct ref *ref)
@@ -37,10 +38,11 @@ bool name_key_derive(struct key *key, const struct origin *origin, struct text p
     return key_derive(key, parts, COUNT_OF(parts));
 }
 
-/* The two share one number, in keys and in descriptions. */
+/* They share one number, in keys and in descriptions. */
 static uint64_t access_and_generation(const struct version *version)
 {
-    return version->access | version->generation << ACCESS_BITS;
+    return version->access | (version->is_shared ? SHARED_FLAG : 0) |
+           version->generation << ACCESS_BITS;
 }
 
 static bool derive_keys(struct version *version)
@@ -77,6 +79,9 @@ static struct version *create(const struct version_spec *spec)
     version->size = spec->size;
     version->access = spec->access;
     version->generation = spec->generation;
+    version->is_shared = spec->commit.data != NULL;
+    if (version->is_shared)
+        memcpy(version->commit, spec->commit.data, HUB_COMMIT_LENGTH);
     version->serial = ++version->cache->versions.serials;
     version->chain_count = chains;
     char *cursor = (char *)(version->chains + chains);
@@ -108,6 +113,25 @@ static struct version *find_or_register(struct version *fresh)
     return found;
 }
 
+/* Commits can be deleted, so the latest word is the best. But a release's own stays while it works.
+ */
+static void adopt_commit(struct version *version, struct text commit)
+{
+    pthread_mutex_lock(&version->lock);
+    if (version->frozen == 0 || version->retired)
+        memcpy(version->commit, commit.data, HUB_COMMIT_LENGTH);
+    pthread_mutex_unlock(&version->lock);
+}
+
+struct text version_commit(const struct version *version, char out[static HUB_COMMIT_LENGTH])
+{
+    pthread_mutex_t *lock = (pthread_mutex_t *)&version->lock;
+    pthread_mutex_lock(lock);
+    memcpy(out, version->commit, HUB_COMMIT_LENGTH);
+    pthread_mutex_unlock(lock);
+    return (struct text){out, HUB_COMMIT_LENGTH};
+}
+
 struct version *version_open(const struct version_spec *spec, bool storable, struct error *err)
 {
     if (spec->size > OBJECT_SIZE_MAX && spec->size != SIZE_UNKNOWN) {
@@ -127,6 +151,8 @@ struct version *version_open(const struct version_spec *spec, bool storable, str
     version_release(fresh);
     if (spec->size != SIZE_UNKNOWN)
         version_set_size(live, spec->size);
+    if (live->is_shared)
+        adopt_commit(live, spec->commit);
     return live;
 }
 
@@ -147,6 +173,12 @@ void version_retire(struct version *version)
     pieces_doom(version);
     if (version->cache->store)
         store_doom(version->cache->store, version);
+}
+
+void version_lose_name(struct version *version)
+{
+    if (!version->is_shared)
+        version_retire(version);
 }
 
 struct version *version_retain(struct version *version)
@@ -206,18 +238,27 @@ bool version_charge(struct version *version, size_t bytes, struct error *err)
 
 void version_encode(const struct version *version, struct buffer *out)
 {
+    version_encode_at(version, (struct text){0}, out);
+}
+
+void version_encode_at(const struct version *version, struct text commit, struct buffer *out)
+{
     encode_text(out, version->origin->name);
     encode_text(out, key_text(&version->origin->identity));
     encode_text(out, version->path);
     encode_text(out, version->validator);
     encode_u64(out, version->size);
     encode_u64(out, access_and_generation(version));
+    char own[HUB_COMMIT_LENGTH];
+    if (version->is_shared)
+        buffer_append_text(out, hub_is_commit(commit) ? commit : version_commit(version, own));
 }
 
 size_t version_encoded_length(const struct version *version)
 {
     return 6 * sizeof(uint64_t) + version->origin->name.length + sizeof(struct key) +
-           version->path.length + version->validator.length;
+           version->path.length + version->validator.length +
+           (version->is_shared ? HUB_COMMIT_LENGTH : 0);
 }
 
 bool version_decode(struct cache *cache, struct decoder *in, struct version_spec *spec,
@@ -228,8 +269,10 @@ bool version_decode(struct cache *cache, struct decoder *in, struct version_spec
     spec->path = decode_text(in);
     spec->validator = decode_text(in);
     spec->size = decode_u64(in);
-    uint64_t both = decode_u64(in), access = both % (1U << ACCESS_BITS);
+    uint64_t both = decode_u64(in), access = both % SHARED_FLAG;
     spec->generation = both >> ACCESS_BITS;
+    spec->commit = both & SHARED_FLAG ? decode_bytes(in, HUB_COMMIT_LENGTH) : (struct text){0};
+    in->failed |= both & SHARED_FLAG && !hub_is_commit(spec->commit);
     if (in->failed || access > ACCESS_UNSIZED || spec->validator.length == 0 ||
         spec->validator.length >= VALIDATOR_MAX ||
         (spec->size == SIZE_UNKNOWN && access != ACCESS_UNSIZED) ||

@@ -6,6 +6,7 @@
 
 #include "base/codec.h"
 #include "base/hash_table.h"
+#include "base/hub_name.h"
 #include "cache/version.h"
 
 #define VALIDATOR_MAX 512
@@ -25,6 +26,9 @@ struct version_spec {
     uint64_t size;
     enum version_access access;
     uint64_t generation; /* See cache/purges.h. */
+    /* Absent, or a hub's commit that has these bytes. It is no part of the key, and makes the
+     * version a shared one. */
+    struct text commit;
 };
 
 struct version {
@@ -36,6 +40,7 @@ struct version {
     enum version_access access;
     uint64_t generation;
     bool storable;       /* If not, it belongs to one request and is never kept. */
+    bool is_shared;      /* Many names lead to it, and its path is none of them. */
     atomic_bool retired; /* The origin has another now. */
     atomic_uint frozen;  /* Counts the pinned plans that name it. Any member may then have it. */
     struct key key;
@@ -46,7 +51,8 @@ struct version {
     _Atomic uint64_t charged;
     struct stream_proof *stream_proof; /* The origin driver's. Freed with free(). */
 
-    pthread_mutex_t lock; /* Guards the chains, and the fills and waiters of their pieces. */
+    pthread_mutex_t lock; /* Guards all below, and the fills and waiters of the chains' pieces. */
+    char commit[HUB_COMMIT_LENGTH];
     size_t chain_count;
     struct piece *chains[]; /* Its pieces in RAM, by block. They hold it, not it them. */
 };
@@ -64,6 +70,10 @@ struct version *version_open(const struct version_spec *spec, bool storable, str
 bool version_set_size(struct version *version, uint64_t size);
 /* Marks it as replaced: no new request gets it, and its bytes are the first to be evicted. */
 void version_retire(struct version *version);
+/* A name leads to it no longer. That retires it, unless it is shared. */
+void version_lose_name(struct version *version);
+/* Of a shared version: the commit to fetch it from, which may change. Points into `out`. */
+struct text version_commit(const struct version *version, char out[static HUB_COMMIT_LENGTH]);
 
 /* Whether no new request can get it. */
 static inline bool version_is_obsolete(const struct version *version)
@@ -81,6 +91,8 @@ bool name_key_derive(struct key *key, const struct origin *origin, struct text p
 
 /* Its length never changes for one version. */
 void version_encode(const struct version *version, struct buffer *out);
+/* The same, but a shared version is described with this commit, if it is one. */
+void version_encode_at(const struct version *version, struct text commit, struct buffer *out);
 size_t version_encoded_length(const struct version *version);
 /* Borrows from the input. Fails with ERROR_DAMAGED, or with ERROR_NOT_FOUND if this cache has no
  * such origin. */

@@ -174,9 +174,12 @@ struct object *directory_describe(struct origin *origin, struct text path, uint6
 {
     const struct settings *settings = origin->cache->settings;
     char validator[VALIDATOR_MAX];
-    struct version_spec spec = {
-        origin,        path,      validator_of(status, validator), (uint64_t)status->st_size,
-        ACCESS_RANGES, generation};
+    struct version_spec spec = {.origin = origin,
+                                .path = path,
+                                .validator = validator_of(status, validator),
+                                .size = (uint64_t)status->st_size,
+                                .access = ACCESS_RANGES,
+                                .generation = generation};
     struct version *version = version_open(&spec, true, err);
     if (!version)
         return NULL;

@@ -158,9 +158,12 @@ static struct object *describe(struct probe *probe, uint64_t size, enum version_
     const char *validator = probe->reply.validator;
     struct freshness freshness =
         http_reply_freshness(transfer, NULL, errand->http->origin, probe->requested);
-    struct version_spec spec = {
-        errand->http->origin,     errand->path, text_of(validator), size, access,
-        probe->lookup->generation};
+    struct version_spec spec = {.origin = errand->http->origin,
+                                .path = errand->path,
+                                .validator = text_of(validator),
+                                .size = size,
+                                .access = access,
+                                .generation = probe->lookup->generation};
     struct version *version = version_open(&spec, freshness.storable, &errand->error);
     if (!version)
         return NULL;

@@ -34,7 +34,7 @@ static bool take_frame(struct peer_call *call, enum frame_kind kind, struct text
     int64_t epoch = clock_wall_ms() - (int64_t)(clock_ms() - call->heard_at);
     asked->object = object_decode(call->peers->cache, &in, epoch, &ignored);
     return asked->object && asked->object->version->origin == asked->lookup->origin &&
-           text_equals(asked->object->version->path, asked->lookup->path);
+           text_equals(asked->object->path, asked->lookup->path);
 }
 
 static void end(struct peer_call *call, enum call_outcome outcome, const struct error *failure)

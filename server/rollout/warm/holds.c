@@ -19,7 +19,8 @@ static void hold_plan(const struct plan *plan, bool replaces)
             continue;
         struct freshness freshness = frozen->freshness;
         freshness.born = clock_wall_ms();
-        struct object *object = object_create(frozen->version, &freshness, frozen->headers);
+        struct object *object =
+            object_create_at(frozen->path, frozen->version, &freshness, frozen->headers);
         catalog_hold(object ? object : plan->files[i].object, replaces);
         object_release(object);
     }
@@ -30,7 +31,7 @@ static void let_go(const struct plan *former, const struct plan *next)
     for (size_t i = 0; i < former->file_count; i++) {
         const struct plan_file *file = &former->files[i];
         if (file->object && !(next && plan_find(next, file->path)))
-            catalog_let_go(file->object->version);
+            catalog_let_go(file->object);
     }
 }
 

@@ -1,4 +1,4 @@
-#include "shard/format/json.h"
+#include "base/json_scan.h"
 
 void json_scan_open(struct json_scan *scan, struct text text, enum error_kind kind,
                     struct error *err)

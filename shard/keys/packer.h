@@ -3,7 +3,8 @@
  * table's size. Everything blocks on the disk, and is for one thread at a time.
  *
  * Until packer_finish() succeeds, whatever was at the path is untouched, and the work is in files
- * that have no name, so that nothing is left behind however the process ends. */
+ * that have no name, so that nothing is left behind however the process ends. (Where the file
+ * system cannot make those, the output is a hidden file, which packer_close() deletes.) */
 #ifndef SHARD_KEYS_PACKER_H
 #define SHARD_KEYS_PACKER_H
 
@@ -59,7 +60,7 @@ struct pack_summary {
 /* "error", "first" or "last". Fails with ERROR_INVALID, listing them. */
 bool pack_duplicates_by_name(struct text name, enum pack_duplicates *out, struct error *err);
 
-/* Copies what it needs of both. On failure returns NULL and fills err. */
+/* The path ends in .safetensors. Copies what it needs of both. On failure returns NULL and fills err. */
 struct packer *packer_open(const char *path, const struct pack_options *options, struct error *err);
 /* Borrows the batch for the call. Fails with ERROR_INVALID or ERROR_LIMIT, naming the row, or with
  * ERROR_SYSTEM. After any failure, later calls fail in the same way. */

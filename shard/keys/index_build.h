@@ -18,7 +18,8 @@ struct index_build {
 
     /* Found. With duplicates, what was written is of no use. */
     uint64_t duplicates;
-    uint64_t first_duplicate[2]; /* The earliest row that repeats a key, after the one that has it. */
+    uint64_t
+        first_duplicate[2]; /* The earliest row that repeats a key, after the one that has it. */
     uint64_t text_offset, starts_offset, buckets_offset;
     uint64_t bucket_count, bucket_size, home_count, seed;
 };

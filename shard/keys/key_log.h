@@ -11,7 +11,8 @@ struct key_log {
     /* Of the keys so far. */
     uint64_t count, text_size;
     uint64_t digest;
-    uint64_t entry_bytes, entry_squares; /* The sum of their entries' sizes, and of their squares. */
+    uint64_t entry_bytes,
+        entry_squares; /* The sum of their entries' sizes, and of their squares. */
 };
 
 /* `place` is the line or the row that the key came from. */

@@ -65,9 +65,9 @@ static bool take_options(struct packer *packer, const char *path, struct error *
         !compute_target_by_name(text_of(options->dtype->name), &options->dtype, err))
         return false;
     if (!text_ends_with(text_of(path), TEXT(".safetensors")))
-        return error_set(err, ERROR_INVALID,
-                         "the name '%.200s' must end in .safetensors, by which a node knows a table",
-                         path);
+        return error_set(
+            err, ERROR_INVALID,
+            "the name '%.200s' must end in .safetensors, by which a node knows a table", path);
     struct stat status;
     if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
         return error_set(err, ERROR_INVALID, "%s exists, and is not a regular file", path);
@@ -180,7 +180,8 @@ static bool check_key(struct text key, struct error *err)
 static bool check_batch(struct packer *packer, const struct pack_batch *batch, struct error *err)
 {
     if (!exponent_mask(batch->dtype))
-        return error_set(err, ERROR_INVALID, "vectors of %s cannot be packed; give F64, F32, F16 or BF16",
+        return error_set(err, ERROR_INVALID,
+                         "vectors of %s cannot be packed; give F64, F32, F16 or BF16",
                          batch->dtype->name);
     if (batch->width == 0 || batch->width > PACK_WIDTH_MAX)
         return error_set(err, ERROR_LIMIT, "a vector has 1 to %d values, not %" PRIu64,
@@ -224,9 +225,8 @@ static bool add_rows(struct packer *packer, const struct pack_batch *batch, stru
 bool packer_add(struct packer *packer, const struct pack_batch *batch, struct error *err)
 {
     struct error *failure = &packer->failure;
-    if (failure->kind == ERROR_NONE &&
-        (batch->count == 0 ||
-         (check_batch(packer, batch, failure) && add_rows(packer, batch, failure))))
+    if (failure->kind == ERROR_NONE && (batch->count == 0 || (check_batch(packer, batch, failure) &&
+                                                              add_rows(packer, batch, failure))))
         return true;
     *err = *failure;
     return false;
@@ -322,8 +322,9 @@ static bool write_header(struct packer *packer, const struct index_build *build,
                     1, build->text_offset, build->starts_offset);
     describe_tensor(&json, KEYS_STARTS, "U64", (uint64_t[]){rows + 1}, 1, build->starts_offset,
                     build->buckets_offset);
-    describe_tensor(&json, KEYS_BUCKETS, "U8", (uint64_t[]){build->bucket_count, build->bucket_size},
-                    2, build->buckets_offset, size);
+    describe_tensor(&json, KEYS_BUCKETS, "U8",
+                    (uint64_t[]){build->bucket_count, build->bucket_size}, 2, build->buckets_offset,
+                    size);
     buffer_append_text(&json, TEXT("}"));
 
     uint8_t *header = NULL;

@@ -60,7 +60,8 @@ struct pack_summary {
 /* "error", "first" or "last". Fails with ERROR_INVALID, listing them. */
 bool pack_duplicates_by_name(struct text name, enum pack_duplicates *out, struct error *err);
 
-/* The path ends in .safetensors. Copies what it needs of both. On failure returns NULL and fills err. */
+/* The path ends in .safetensors. Copies what it needs of both. On failure returns NULL and fills
+ * err. */
 struct packer *packer_open(const char *path, const struct pack_options *options, struct error *err);
 /* Borrows the batch for the call. Fails with ERROR_INVALID or ERROR_LIMIT, naming the row, or with
  * ERROR_SYSTEM. After any failure, later calls fail in the same way. */

@@ -40,7 +40,8 @@ static int create_file(struct spool *spool)
             return fd;
     }
     char name[PATH_MAX];
-    int fd = invent_name(spool, name) ? open(name, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, mode) : -1;
+    int fd =
+        invent_name(spool, name) ? open(name, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, mode) : -1;
     if (fd >= 0 && (spool->to_publish || unlink(name) != 0))
         memcpy(spool->name, name, sizeof name);
     return fd;

@@ -32,6 +32,11 @@
     X(READ_BYTES_ORIGIN, counter, "read_bytes_total", "tier=\"origin\"", "") \
     X(ROW_HITS, counter, "rows_total", "result=\"hit\"", "Rows read, by whether the row cache had them") \
     X(ROW_MISSES, counter, "rows_total", "result=\"miss\"", "") \
+    X(HOT_ROWS_RESTORED, counter, "hot_rows_loaded_total", "cause=\"restart\"", "Rows loaded because they were hot before a restart, or in the version before a switch") \
+    X(HOT_ROWS_CARRIED, counter, "hot_rows_loaded_total", "cause=\"switch\"", "") \
+    X(HOT_ROWS_RESTORING, gauge, "hot_rows_restoring", "", "1 from a start until the saved hot rows are loaded") \
+    X(HOT_ROWS_SAVED, gauge, "hot_rows_saved", "", "Hot rows at the last saving") \
+    X(HOT_ROWS_FAILURES, counter, "hot_rows_failures_total", "", "Savings and loadings of hot rows that failed or ran out of time") \
     X(HEADERS_PARSED, counter, "tensor_headers_total", "result=\"parsed\"", "Headers of tensor files read, once per version") \
     X(HEADERS_DAMAGED, counter, "tensor_headers_total", "result=\"damaged\"", "") \
     X(RAM_LIMIT, gauge, "ram_limit_bytes", "", "Size of the RAM tier") \

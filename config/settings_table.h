@@ -27,6 +27,9 @@
     X(verify_interval, DURATION, "24h", 0, 3650 * DAY_MS, "Time between read-backs of all that is pinned, besides the one at start; 0 for none") \
     X(read_ahead, SIZE, "128MiB", 0, 1 * GIB, "How far a download fetches ahead of its client") \
     X(table_fill_percent, COUNT, "50", 0, 100, "A table in use is filled in the background if it takes at most this share of the cache") \
+    X(hot_rows, COUNT, "1000000", 0, 16777216, "Most hot rows that are saved for a restart, or carried over to a new version; 0 for none") \
+    X(hot_rows_interval, DURATION, "5m", 100, DAY_MS, "Time between savings of the hot rows, besides the one at shutdown") \
+    X(hot_rows_wait, DURATION, "20s", 0, 50 * SECOND_MS, "How long the switch of an alias or a kept-warm path waits for the new version's hot rows") \
     X(ttl, DURATION, "60s", 0, 3650 * DAY_MS, "Freshness where the origin states none") \
     X(negative_ttl, DURATION, "5s", 0, DAY_MS, "How long a 404 is remembered") \
     X(stale_if_error, DURATION, "365d", 0, 3650 * DAY_MS, "How long past its freshness an object is served while its origin fails, where the origin states nothing") \

@@ -7,6 +7,7 @@
 #include "server/access/access.h"
 #include "server/admin/runner.h"
 #include "server/cluster/cluster.h"
+#include "server/hot/hot_rows.h"
 #include "server/peer/peers.h"
 #include "server/rollout/keeper.h"
 #include "server/rollout/registry.h"
@@ -55,12 +56,16 @@ static bool open_parts(struct node *node, struct error *err)
     node->jobs = jobs_open(node, err);
     if (!node->jobs)
         return false;
+    node->hot_rows = hot_rows_open(node, err);
+    if (!node->hot_rows)
+        return false;
     node->server = server_create(settings, router_dispatch, node, err);
     if (!node->server || !server_start(node->server, err))
         return false;
     if (node->cluster)
         cluster_start(node->cluster);
-    return registry_start(node->registry, err) && jobs_start(node->jobs, err);
+    return registry_start(node->registry, err) && jobs_start(node->jobs, err) &&
+           hot_rows_start(node->hot_rows, err);
 }
 
 struct node *node_open(const struct settings *settings, struct error *err)
@@ -101,6 +106,7 @@ void node_close(struct node *node)
         server_stop(node->server);
     runner_stop(node->runner);
     jobs_close(node->jobs);
+    hot_rows_close(node->hot_rows);
     pool_destroy(node->compute);
     peers_stop_draining(node->peers);
     registry_close(node->registry);

@@ -18,6 +18,7 @@ struct node {
     struct keeper *keeper;     /* Holds this node's share of releases and warm-ups. */
     struct registry *registry; /* Releases, aliases and jobs. */
     struct jobs *jobs;         /* Warms, and keeps warm. */
+    struct hot_rows *hot_rows; /* Keeps the row cache warm over restarts and switches. */
     struct server *server;     /* For the opening thread alone. */
     atomic_bool stopping;
 };

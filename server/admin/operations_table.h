@@ -35,6 +35,7 @@
     X(job_post_cancel, BY_POST, "/v1/jobs/{id}/cancel") \
     X(job_post_rate, BY_POST, "/v1/jobs/{id}/rate") \
     X(job_hashing, BY_PEERS, NULL) \
+    X(hot_rows_here, BY_PEERS, NULL) \
     /* End of the table. */
 /* clang-format on */
 

@@ -2,6 +2,7 @@
 #include "base/log.h"
 #include "config/units.h"
 #include "server/admin/operation.h"
+#include "server/hot/hot_rows.h"
 #include "server/rollout/alias.h"
 #include "server/rollout/coverage.h"
 
@@ -54,7 +55,7 @@ static bool check_coverage(struct node *node, const struct document *release, bo
 /* What the operator asks for. With neither a release nor a deletion it is a rollback. */
 struct change {
     const char *alias, *release;
-    bool is_deletion, may_lack_copies;
+    bool is_deletion, may_lack_copies, is_cold;
 };
 
 static json_t *write_alias(struct node *node, const struct change *change,
@@ -81,6 +82,20 @@ static json_t *write_alias(struct node *node, const struct change *change,
     return reply;
 }
 
+static json_t *switch_to(struct node *node, const struct documents *documents,
+                         const struct change *change, const struct document *alias,
+                         const struct document *release, struct error *err)
+{
+    const struct document *former =
+        alias ? documents_find(documents, DOCUMENT_RELEASE, text_of(alias_target(alias))) : NULL;
+    json_t *carried = former && !change->is_cold ? hot_rows_carry(node, former, release) : NULL;
+    json_t *reply = write_alias(node, change, alias, release->name, err);
+    if (reply && carried)
+        json_object_set(reply, "hot_rows", carried);
+    json_decref(carried);
+    return reply;
+}
+
 static json_t *point(struct node *node, const struct documents *documents,
                      const struct change *change, const struct document *alias, struct error *err)
 {
@@ -95,7 +110,7 @@ static json_t *point(struct node *node, const struct documents *documents,
                          "previous", alias_previous(alias), "changed", false, "missed");
     const struct document *release = alias_check_target(documents, text_of(target), err);
     if (release && check_coverage(node, release, change->may_lack_copies, err))
-        return write_alias(node, change, alias, target, err);
+        return switch_to(node, documents, change, alias, release, err);
     if (!change->release)
         error_wrap(err, "alias %s cannot go back", change->alias);
     return NULL;
@@ -125,11 +140,13 @@ static json_t *apply(struct node *node, const struct change *change, struct erro
 json_t *alias_post(struct node *node, json_t *arguments, struct error *err)
 {
     struct change change = {0};
-    int allow_degraded = false;
-    if (!operation_unpack(arguments, err, "{s:s, s:s, s?b !}", "name", &change.alias, "release",
-                          &change.release, "allow_degraded", &allow_degraded))
+    int allow_degraded = false, is_cold = false;
+    if (!operation_unpack(arguments, err, "{s:s, s:s, s?b, s?b !}", "name", &change.alias,
+                          "release", &change.release, "allow_degraded", &allow_degraded, "cold",
+                          &is_cold))
         return NULL;
     change.may_lack_copies = allow_degraded;
+    change.is_cold = is_cold;
     return apply(node, &change, err);
 }
 
@@ -137,9 +154,11 @@ json_t *alias_post(struct node *node, json_t *arguments, struct error *err)
 json_t *alias_rollback_post(struct node *node, json_t *arguments, struct error *err)
 {
     struct change change = {.may_lack_copies = true};
-    return operation_unpack(arguments, err, "{s:s !}", "name", &change.alias)
-               ? apply(node, &change, err)
-               : NULL;
+    int is_cold = false;
+    if (!operation_unpack(arguments, err, "{s:s, s?b !}", "name", &change.alias, "cold", &is_cold))
+        return NULL;
+    change.is_cold = is_cold;
+    return apply(node, &change, err);
 }
 
 json_t *alias_delete_post(struct node *node, json_t *arguments, struct error *err)

@@ -255,21 +255,26 @@ struct header *header_open(struct node *node, const struct target *target, struc
     enum tensor_format format;
     if (!tensor_format_of(path, &format, err))
         return NULL;
+    struct resolve *resolve = target_resolve(target, path, options, err);
+    return resolve ? header_adopt(node, resolve, options, err) : NULL;
+}
+
+struct header *header_adopt(struct node *node, struct resolve *resolve,
+                            const struct resolve_options *options, struct error *err)
+{
     struct header *header = malloc(sizeof *header);
     if (!header) {
+        resolve_close(resolve);
         error_no_memory(err);
         return NULL;
     }
     *header = (struct header){
         .node = node,
         .options = {.wake = options->wake, .priority = PRIORITY_URGENT, .reach = options->reach},
-        .resolve = target_resolve(target, path, options, err),
+        .resolve = resolve,
         .wakeup.run = on_wakeup,
     };
-    if (header->resolve)
-        return header;
-    free(header);
-    return NULL;
+    return header;
 }
 
 const struct resolve *header_resolve(const struct header *header)

@@ -12,6 +12,9 @@ struct header;
 /* Fails as target_resolve() and tensor_format_of() do, returning NULL. */
 struct header *header_open(struct node *node, const struct target *target, struct text path,
                            const struct resolve_options *options, struct error *err);
+/* The same for the file that a resolve finds. Takes that over, after a failure too. */
+struct header *header_adopt(struct node *node, struct resolve *resolve,
+                            const struct resolve_options *options, struct error *err);
 /* FLOW_END, FLOW_WAIT until woken, or FLOW_ERROR: as for resolving and reading, or ERROR_DAMAGED.
  * May be repeated. After FLOW_WAIT, poll on every wake or close: others may depend on it. */
 enum flow header_poll(struct header *header, struct error *err);

@@ -22,6 +22,7 @@ struct key_search {
     struct task resume;
     struct gather *gather;
     enum tier tier;
+    bool is_hot;
 
     struct key_list keys; /* Those not yet begun. */
     uint64_t *rows_found;
@@ -112,6 +113,11 @@ struct key_search *key_search_keys(struct cache *cache, struct version *version,
     return search;
 }
 
+void key_search_mark_hot(struct key_search *search)
+{
+    search->is_hot = true;
+}
+
 static void follow(struct key_search *search, uint32_t at, enum key_step step)
 {
     const struct slot *slot = &search->slots[at];
@@ -163,8 +169,9 @@ static enum flow run_round(struct key_search *search, struct error *err)
     const struct key_index *index = &search->index;
     struct row_table blocks = {index->blocks_offset, index->block_size, index->block_count};
     if (!search->gather)
-        search->gather = gather_rows(search->version, &blocks, search->wanted,
-                                     search->pending_count, search->blocks, &search->options, err);
+        search->gather = (search->is_hot ? gather_hot_rows : gather_rows)(
+            search->version, &blocks, search->wanted, search->pending_count, search->blocks,
+            &search->options, err);
     enum flow flow = search->gather ? gather_poll(search->gather, err) : FLOW_ERROR;
     if (flow != FLOW_END)
         return flow;

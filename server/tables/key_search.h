@@ -36,6 +36,9 @@ struct key_search *key_search_keys(struct cache *cache, struct version *version,
                                    size_t count, struct buffer *texts,
                                    const struct read_options *options, struct error *err);
 
+/* Before the first poll. Makes it read the index as gather_hot_rows() does. */
+void key_search_mark_hot(struct key_search *search);
+
 /* As their namesakes in cache/gather.h. A search can also fail with ERROR_DAMAGED. */
 enum flow key_search_poll(struct key_search *search, struct error *err);
 enum tier key_search_tier(const struct key_search *search);

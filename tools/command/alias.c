@@ -3,7 +3,7 @@
 
 struct choices {
     const char *admin, *alias, *release;
-    bool as_json, is_rollback, is_deletion, allows_degraded;
+    bool as_json, is_rollback, is_deletion, allows_degraded, is_cold;
 };
 
 static const char *find_misuse(const struct choices *choices)
@@ -16,6 +16,8 @@ static const char *find_misuse(const struct choices *choices)
                "where an alias points";
     if (actions == 1 && !choices->alias)
         return "name the alias, as in 'nearshard alias prod --rollback'";
+    if (choices->is_cold && !choices->release && !choices->is_rollback)
+        return "--cold goes with a RELEASE or --rollback";
     return NULL;
 }
 
@@ -26,7 +28,8 @@ static json_t *ask(const struct choices *choices, struct error *err)
     json_t *body = choices->release ? json_pack("{s:s, s:b}", "release", choices->release,
                                                 "allow_degraded", choices->allows_degraded)
                                     : json_object();
-    if (!body) {
+    if (!body || (choices->is_cold && json_object_set_new(body, "cold", json_true()) != 0)) {
+        json_decref(body);
         error_no_memory(err);
         return NULL;
     }
@@ -62,6 +65,12 @@ static void print_change(const struct choices *choices, const json_t *reply)
         report_value(stdout, previous);
     }
     puts(".");
+    const json_t *hot = json_object_get(reply, "hot_rows");
+    json_int_t rows = json_integer_value(json_object_get(hot, "rows"));
+    if (json_is_false(json_object_get(hot, "complete")))
+        printf("Only %lld hot rows were loaded first; the nodes' logs say why.\n", rows);
+    else if (rows > 0)
+        printf("%lld hot rows were loaded first.\n", rows);
     report_missed(reply);
 }
 
@@ -81,6 +90,10 @@ static int run(int argc, char **argv)
          .type = OPTION_SWITCH,
          .target = &choices.allows_degraded,
          .help = "Switch even if copies are missing, as long as every byte can be read"},
+        {.name = "--cold",
+         .type = OPTION_SWITCH,
+         .target = &choices.is_cold,
+         .help = "Switch at once, without first loading the rows that are hot now"},
         ADMIN_OPTION(&choices.admin),
         JSON_OPTION(&choices.as_json),
         {0}};

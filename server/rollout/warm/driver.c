@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "config/units.h"
+#include "server/hot/hot_rows.h"
 #include "server/rollout/coverage.h"
 
 enum {
@@ -261,6 +262,17 @@ static bool work(struct drive *drive, struct error *err)
     return ok;
 }
 
+/* The end of a kept-warm job is the switch to its version. */
+static void prepare_switch(const struct drive *drive)
+{
+    const char *target = job_string(drive->job, "keep_warm");
+    struct documents *documents = registry_documents(drive->node->registry);
+    const struct document *serving = target ? job_serving(documents, target) : NULL;
+    if (serving)
+        json_decref(hot_rows_carry(drive->node, serving, drive->job));
+    documents_release(documents);
+}
+
 void drive_job(const struct workplace *place, const struct document *job,
                struct hashing_progress *progress)
 {
@@ -271,6 +283,8 @@ void drive_job(const struct workplace *place, const struct document *job,
     if (is_dropped(&drive, &err) && pause_for(&drive, SECOND_MS, &err))
         registry_refresh(drive.node->registry, &err);
     bool ok = work(&drive, &failure);
+    if (ok)
+        prepare_switch(&drive);
     for (bool is_first = true; !*place->stop && !drive.node->stopping; is_first = false) {
         if (job_end(drive.node, job->name, ok ? NULL : &failure, drive.nodes, &err))
             break;

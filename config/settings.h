@@ -94,7 +94,9 @@ struct settings {
 static inline bool origin_is_protected(const struct origin_settings *origin)
 {
     return origin->client_token_file.count > 0 || origin->client_token_env.count > 0 ||
-           origin->client_ca_file.count > 0;
+           origin->client_ca_file.count > 0 || origin->client_s3_key_file.count > 0 ||
+           origin->client_s3_key_env.count > 0 || origin->pull_secret_file.count > 0 ||
+           origin->pull_secret_env.count > 0;
 }
 
 static inline bool settings_name_a_cluster(const struct settings *settings)

@@ -90,12 +90,18 @@
     X(s3_anonymous, SWITCH, "no", 0, 0, "Sign no request, whatever credentials there are") \
     X(s3_instance_metadata, SWITCH, "no", 0, 0, "Ask EC2's instance metadata for credentials if there are no others")
 
-/* Who may read an origin, of whatever kind. Given in the same way. */
+/* Who may read an origin, of whatever kind, and who may keep it. Given in the same way. */
 #define ORIGIN_ACCESS_SETTINGS(X) \
     X(client_token_file, PATHS, NULL, 0, 16, "File of bearer tokens that admit a client, one on each line") \
     X(client_token_env, STRINGS, NULL, 0, 16, "Name of a variable that holds such tokens") \
     X(client_ca_file, PATHS, NULL, 0, 16, "PEM certificates of an authority whose client certificates admit a client") \
-    X(client_name, STRINGS, NULL, 0, 1024, "Admit only certificates with this common name, or this DNS, URI or email name")
+    X(client_name, STRINGS, NULL, 0, 1024, "Admit only certificates with this common name, or this DNS, URI or email name") \
+    X(client_s3_key_file, PATHS, NULL, 0, 16, "File of S3 access keys whose signatures admit a client: ID:SECRET on each line, or an AWS credentials file") \
+    X(client_s3_key_env, STRINGS, NULL, 0, 16, "Name of a variable that holds such keys") \
+    X(pull_secret_file, PATHS, NULL, 0, 16, "File of secrets that admit a CDN, in its Nearshard-Pull-Secret header, and let it cache the replies") \
+    X(pull_secret_env, STRINGS, NULL, 0, 16, "Name of a variable that holds such secrets") \
+    X(cache_control, STRING, NULL, 0, 1024, "The Cache-Control that clients get, in place of the origin's; the node's own freshness does not change") \
+    X(cors_site, STRINGS, NULL, 0, 256, "A web site whose pages may read the origin, as https://HOST, or * for all")
 /* clang-format on */
 
 #endif

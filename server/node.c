@@ -5,6 +5,7 @@
 #include "base/pool.h"
 #include "cache/cache.h"
 #include "server/access/access.h"
+#include "server/access/cors.h"
 #include "server/admin/runner.h"
 #include "server/cluster/cluster.h"
 #include "server/hot/hot_rows.h"
@@ -13,6 +14,8 @@
 #include "server/rollout/registry.h"
 #include "server/rollout/warm/jobs.h"
 #include "server/routes/router.h"
+
+#define LISTER_THREADS 8
 
 bool node_check_settings(const struct settings *settings, struct error *err)
 {
@@ -40,7 +43,8 @@ static bool open_parts(struct node *node, struct error *err)
     if (!node->cache)
         return false;
     node->compute = pool_create("compute", max_u64(settings->workers, 2), err);
-    if (!node->compute)
+    node->listers = node->compute ? pool_create("list", LISTER_THREADS, err) : NULL;
+    if (!node->listers)
         return false;
     if (settings_name_a_cluster(settings) && !open_cluster(node, err))
         return false;
@@ -76,6 +80,7 @@ struct node *node_open(const struct settings *settings, struct error *err)
         return NULL;
     }
     node->settings = settings;
+    node->uses_cors = cors_is_used(settings);
     if (!open_parts(node, err)) {
         node_close(node);
         return NULL;
@@ -108,6 +113,7 @@ void node_close(struct node *node)
     jobs_close(node->jobs);
     hot_rows_close(node->hot_rows);
     pool_destroy(node->compute);
+    pool_destroy(node->listers);
     peers_stop_draining(node->peers);
     registry_close(node->registry);
     keeper_close(node->keeper);

@@ -12,6 +12,7 @@ struct node {
     struct access *access;
     struct cache *cache;
     struct pool *compute;      /* For work too long for a loop, such as parsing a header. */
+    struct pool *listers;      /* Wait for the listings that clients ask of origins. */
     struct cluster *cluster;   /* Who the members are. NULL for a node alone. */
     struct peers *peers;       /* Reads from them. NULL for a node alone. */
     struct runner *runner;     /* Runs admin operations. */
@@ -20,6 +21,8 @@ struct node {
     struct jobs *jobs;         /* Warms, and keeps warm. */
     struct hot_rows *hot_rows; /* Keeps the row cache warm over restarts and switches. */
     struct server *server;     /* For the opening thread alone. */
+    atomic_size_t listings;    /* For clients, under way. */
+    bool uses_cors;
     atomic_bool stopping;
 };
 

@@ -10,6 +10,7 @@
 
 #include "base/file.h"
 #include "base/metrics.h"
+#include "cache/origin/content_type.h"
 #include "cache/parts.h"
 
 enum {
@@ -158,15 +159,11 @@ static uint64_t time_to_settle(const struct stat *status)
     return age > -needed && age < needed ? (uint64_t)(needed - age) : 0;
 }
 
-static struct text content_type(struct text path)
+/* Clients distrust a date in the future, and the time of the last change is as stable. */
+static int64_t modified_at(const struct stat *status)
 {
-    static const char *const types[][2] = {{".json", "application/json"},
-                                           {".txt", "text/plain; charset=utf-8"},
-                                           {".md", "text/markdown; charset=utf-8"}};
-    for (size_t i = 0; i < COUNT_OF(types); i++)
-        if (text_ends_with(path, text_of(types[i][0])))
-            return text_of(types[i][1]);
-    return TEXT("application/octet-stream");
+    return status->st_mtim.tv_sec < status->st_ctim.tv_sec ? status->st_mtim.tv_sec
+                                                           : status->st_ctim.tv_sec;
 }
 
 struct object *directory_describe(struct origin *origin, struct text path, uint64_t generation,
@@ -185,8 +182,8 @@ struct object *directory_describe(struct origin *origin, struct text path, uint6
         return NULL;
     char date[HTTP_DATE_SIZE];
     struct text headers[OBJECT_HEADER_COUNT] = {[OBJECT_LAST_MODIFIED] =
-                                                    http_date_format(status->st_mtim.tv_sec, date),
-                                                [OBJECT_CONTENT_TYPE] = content_type(path)};
+                                                    http_date_format(modified_at(status), date),
+                                                [OBJECT_CONTENT_TYPE] = content_type_of_path(path)};
     struct freshness freshness = {.born = clock_wall_ms(),
                                   .lifetime = (int64_t)settings->ttl,
                                   .if_error = (int64_t)settings->stale_if_error,

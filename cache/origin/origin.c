@@ -36,16 +36,22 @@ void origin_close(struct origin *origin)
     origin->source = NULL;
 }
 
+/* What comes before the last slash is a folder, and must not lead out of the origin. */
+bool origin_check_prefix(struct text prefix, struct error *err)
+{
+    if (prefix.length > OBJECT_PATH_MAX)
+        return origin_check_path(prefix, err);
+    const char *slash = prefix.length > 0 ? memrchr(prefix.data, '/', prefix.length) : NULL;
+    return !slash ||
+           origin_check_path((struct text){prefix.data, (size_t)(slash - prefix.data)}, err);
+}
+
 bool origin_list(const struct origin *origin, struct listing *listing, struct error *err)
 {
-    /* What comes before the last slash is a folder, and must not lead out of the origin. */
-    struct text prefix = listing->prefix;
-    if (prefix.length > OBJECT_PATH_MAX || listing->after.length > OBJECT_PATH_MAX)
-        return error_set(err, ERROR_INVALID, "a prefix or marker may have up to %d bytes",
-                         OBJECT_PATH_MAX);
-    const char *slash = prefix.length > 0 ? memrchr(prefix.data, '/', prefix.length) : NULL;
-    if (slash && !origin_check_path((struct text){prefix.data, (size_t)(slash - prefix.data)}, err))
+    if (!origin_check_prefix(listing->prefix, err))
         return false;
+    if (listing->after.length > OBJECT_PATH_MAX)
+        return error_set(err, ERROR_INVALID, "a marker may have up to %d bytes", OBJECT_PATH_MAX);
     if (!origin->source->list)
         return error_set(err, ERROR_INVALID,
                          "origin %s is plain HTTP, which cannot list a prefix; name the files or "

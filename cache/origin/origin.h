@@ -25,10 +25,12 @@ bool origin_open(struct origin *origin, struct cache *cache, const struct origin
 /* Accepts one that failed to open. */
 void origin_close(struct origin *origin);
 
-/* Blocks. Fails with ERROR_INVALID for a bad folder, and for an origin that cannot list. */
+/* Blocks. Fails with ERROR_INVALID for a bad prefix, and for an origin that cannot list. */
 bool origin_list(const struct origin *origin, struct listing *listing, struct error *err);
 
 /* Fails with ERROR_INVALID for a path that could leave the origin's root, or is too long. */
 bool origin_check_path(struct text path, struct error *err);
+/* The same for what no such path could start with. */
+bool origin_check_prefix(struct text prefix, struct error *err);
 
 #endif

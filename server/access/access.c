@@ -6,14 +6,19 @@
 #include "cache/origin/origin.h"
 #include "server/access/admin_guard.h"
 #include "server/access/authority.h"
+#include "server/access/cors.h"
+#include "server/access/signature.h"
 #include "server/access/tokens.h"
 #include "server/http/listener.h"
 
 #define ADMIN_TOKEN_VARIABLE "NEARSHARD_ADMIN_TOKEN"
+#define PULL_SECRET_HEADER TEXT("nearshard-pull-secret")
+#define NEED_SIZE 96
 
-/* Either a token or a certificate admits a client. With neither, the origin is open. */
+/* Any one of these admits a client. With none, the origin is open. */
 struct policy {
-    struct tokens tokens;
+    struct tokens tokens, pull_secrets;
+    struct s3_keys s3_keys;
     struct authority *authority;
 };
 
@@ -59,6 +64,30 @@ static bool open_admin(struct access *access, struct error *err)
     return true;
 }
 
+static bool read_pull_secrets(struct policy *policy, const struct origin_settings *origin,
+                              struct error *err)
+{
+    for (size_t i = 0; i < origin->pull_secret_file.count; i++)
+        if (!tokens_add_file(&policy->pull_secrets, origin->pull_secret_file.items[i], err))
+            return error_wrap(err, "--origin-pull-secret-file: %s", origin->name);
+    for (size_t i = 0; i < origin->pull_secret_env.count; i++)
+        if (!tokens_add_variable(&policy->pull_secrets, origin->pull_secret_env.items[i], err))
+            return error_wrap(err, "--origin-pull-secret-env: %s", origin->name);
+    return true;
+}
+
+static bool read_s3_keys(struct policy *policy, const struct origin_settings *origin,
+                         struct error *err)
+{
+    for (size_t i = 0; i < origin->client_s3_key_file.count; i++)
+        if (!s3_keys_add_file(&policy->s3_keys, origin->client_s3_key_file.items[i], err))
+            return error_wrap(err, "--origin-client-s3-key-file: %s", origin->name);
+    for (size_t i = 0; i < origin->client_s3_key_env.count; i++)
+        if (!s3_keys_add_variable(&policy->s3_keys, origin->client_s3_key_env.items[i], err))
+            return error_wrap(err, "--origin-client-s3-key-env: %s", origin->name);
+    return true;
+}
+
 static bool open_policy(struct policy *policy, const struct origin_settings *origin, size_t index,
                         struct error *err)
 {
@@ -68,6 +97,8 @@ static bool open_policy(struct policy *policy, const struct origin_settings *ori
     for (size_t i = 0; i < origin->client_token_env.count; i++)
         if (!tokens_add_variable(&policy->tokens, origin->client_token_env.items[i], err))
             return error_wrap(err, "--origin-client-token-env: %s", origin->name);
+    if (!read_pull_secrets(policy, origin, err) || !read_s3_keys(policy, origin, err))
+        return false;
     if (origin->client_ca_file.count == 0)
         return true;
     policy->authority = authority_open(&origin->client_ca_file, &origin->client_name, index, err);
@@ -83,7 +114,7 @@ struct access *access_open(const struct settings *settings, struct error *err)
         return NULL;
     }
     access->settings = settings;
-    bool ok = open_admin(access, err);
+    bool ok = open_admin(access, err) && cors_check_settings(settings, err);
     for (size_t i = 0; ok && i < origins->count; i++)
         ok = open_policy(&access->policies[i], &origins->items[i], i, err);
     if (ok)
@@ -100,6 +131,8 @@ void access_close(struct access *access)
     tokens_free(&access->metrics_tokens);
     for (size_t i = 0; i < access->settings->origin.count; i++) {
         tokens_free(&access->policies[i].tokens);
+        tokens_free(&access->policies[i].pull_secrets);
+        s3_keys_free(&access->policies[i].s3_keys);
         authority_close(access->policies[i].authority);
     }
     free(access);
@@ -107,25 +140,34 @@ void access_close(struct access *access)
 
 static bool is_open(const struct policy *policy)
 {
-    return policy->tokens.count == 0 && !policy->authority;
+    return policy->tokens.count == 0 && !policy->authority && policy->s3_keys.count == 0 &&
+           policy->pull_secrets.count == 0;
 }
 
-static const char *describe_need(const struct policy *policy)
+static const char *describe_need(const struct policy *policy, char out[static NEED_SIZE])
 {
-    return !policy->authority          ? "a bearer token"
-           : policy->tokens.count == 0 ? "a client certificate"
-                                       : "a bearer token or a client certificate";
+    const char *needs[] = {policy->tokens.count > 0 ? "a bearer token" : NULL,
+                           policy->authority ? "a client certificate" : NULL,
+                           policy->s3_keys.count > 0 ? "an S3 signature" : NULL,
+                           policy->pull_secrets.count > 0 ? "a CDN's pull secret" : NULL};
+    char *at = out;
+    *at = '\0';
+    for (size_t i = 0; i < COUNT_OF(needs); i++)
+        if (needs[i])
+            at = stpcpy(stpcpy(at, at > out ? " or " : ""), needs[i]);
+    return out;
 }
 
 void access_log_policies(const struct access *access)
 {
     const struct origin_list *origins = &access->settings->origin;
+    char need[NEED_SIZE];
     if (access->admin_tokens.count > 0)
         log_info("the admin listener needs a token");
     for (size_t i = 0; i < origins->count; i++)
         if (!is_open(&access->policies[i]))
             log_info("origin %s needs %s", origins->items[i].name,
-                     describe_need(&access->policies[i]));
+                     describe_need(&access->policies[i], need));
 }
 
 /* Judging */
@@ -141,6 +183,8 @@ static bool meets(const struct policy *policy, struct request *request, const ch
     const char *flaw = certificate ? authority_judge(policy->authority, certificate) : NULL;
     if (certificate && !flaw)
         return true;
+    if (policy->s3_keys.count > 0 && request_is_signed(request))
+        return signature_check(&policy->s3_keys, request, name, err);
 
     bool takes_tokens = policy->tokens.count > 0;
     enum error_kind kind = takes_tokens ? ERROR_UNAUTHENTICATED : ERROR_FORBIDDEN;
@@ -149,9 +193,32 @@ static bool meets(const struct policy *policy, struct request *request, const ch
     if (flaw)
         return error_set(err, kind, "this client certificate is not accepted for origin %s: %s",
                          name, flaw);
-    return error_set(err, kind, "origin %s needs %s%s", name, describe_need(policy),
-                     takes_tokens ? "; send the header 'Authorization: Bearer TOKEN'"
-                                  : ", shown to its https listener");
+    if (request_header(request, PULL_SECRET_HEADER).data)
+        return error_set(err, kind, "this pull secret is not one for origin %s", name);
+    char need[NEED_SIZE];
+    return error_set(err, kind, "origin %s needs %s%s", name, describe_need(policy, need),
+                     takes_tokens        ? "; send the header 'Authorization: Bearer TOKEN'"
+                     : policy->authority ? "; show a certificate to its https listener"
+                                         : "");
+}
+
+static bool allows(const struct policy *policy, struct request *request, const char *name,
+                   struct error *err)
+{
+    if (is_open(policy) ||
+        tokens_have(&policy->pull_secrets, request_header(request, PULL_SECRET_HEADER)))
+        return true;
+    reply_make_private(request);
+    return request_is_admin(request) || meets(policy, request, name, err);
+}
+
+void access_survey(const struct access *access, struct request *request,
+                   bool readable[static ORIGINS_MAX])
+{
+    const struct origin_list *origins = &access->settings->origin;
+    struct error ignored;
+    for (size_t i = 0; i < origins->count; i++)
+        readable[i] = allows(&access->policies[i], request, origins->items[i].name, &ignored);
 }
 
 bool access_admit(const struct access *access, struct request *request, const struct origin *origin,
@@ -159,10 +226,7 @@ bool access_admit(const struct access *access, struct request *request, const st
 {
     const struct policy *policy =
         &access->policies[origin->settings - access->settings->origin.items];
-    if (is_open(policy))
-        return true;
-    reply_make_private(request);
-    if (request_is_admin(request) || meets(policy, request, origin->settings->name, err))
+    if (allows(policy, request, origin->settings->name, err))
         return true;
     metric_add(METRIC_DENIALS_DATA, 1);
     return false;

@@ -19,12 +19,17 @@ void access_close(struct access *access);
 void access_log_policies(const struct access *access);
 
 /* These two fail with ERROR_UNAUTHENTICATED where a token would help, and otherwise with
- * ERROR_FORBIDDEN. */
+ * ERROR_FORBIDDEN, or as signature_check() does. */
 
 /* Whether the request may learn anything of the origin. If that is protected, the reply will be
- * marked private, whatever the answer. One on the admin listener always may. */
+ * marked private, whatever the answer, unless a CDN shows its pull secret. One on the admin
+ * listener always may. */
 bool access_admit(const struct access *access, struct request *request, const struct origin *origin,
                   struct error *err);
+
+/* Sets a flag for each of the settings' origins that the request may read. It counts no denial. */
+void access_survey(const struct access *access, struct request *request,
+                   bool readable[static ORIGINS_MAX]);
 
 enum admin_need {
     ADMIN_NEEDS_TOKEN,

@@ -51,13 +51,19 @@ bool tokens_add_file(struct tokens *tokens, const char *path, struct error *err)
 }
 
 /* What is given as a name may be the token itself, which a shell put in its place. */
+struct text secret_variable(const char *name, struct error *err)
+{
+    struct text value = text_of(getenv(name));
+    if (!value.data)
+        error_set(err, ERROR_INVALID,
+                  "no variable of that name is set; give the name, without '$', and export it");
+    return value;
+}
+
 bool tokens_add_variable(struct tokens *tokens, const char *name, struct error *err)
 {
-    const char *value = getenv(name);
-    if (value)
-        return add_list(tokens, text_of(value), name, err);
-    return error_set(err, ERROR_INVALID,
-                     "no variable of that name is set; give the name, without '$', and export it");
+    struct text value = secret_variable(name, err);
+    return value.data && add_list(tokens, value, name, err);
 }
 
 void tokens_free(struct tokens *tokens)

@@ -21,6 +21,9 @@ bool tokens_add_file(struct tokens *tokens, const char *path, struct error *err)
 bool tokens_add_variable(struct tokens *tokens, const char *name, struct error *err);
 void tokens_free(struct tokens *tokens);
 
+/* The value of the variable, or absent with ERROR_INVALID. */
+struct text secret_variable(const char *name, struct error *err);
+
 /* Its time depends on the length of `shown` and on the number of tokens, and on nothing else. */
 bool tokens_have(const struct tokens *tokens, struct text shown);
 

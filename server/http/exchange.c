@@ -281,12 +281,24 @@ static bool refuse_large_body(struct exchange *exchange)
                            exchange->connection->worker->site->settings->max_body_size);
 }
 
+/* An upload is turned away before it is sent, and by its route, which knows how to say why. */
+static bool refuse_upload(struct exchange *exchange)
+{
+    exchange_dispatch(exchange);
+    exchange->refused = true;
+    return false;
+}
+
 static bool check_body_headers(struct exchange *exchange)
 {
     struct text length = fields_find(&exchange->fields, TEXT("content-length"));
     exchange->body_expected = LENGTH_UNKNOWN;
     if (length.data && !text_to_u64(length, &exchange->body_expected))
         return exchange_refuse(exchange, 400, "Content-Length must be one decimal number");
+    if (exchange->request.method == METHOD_OTHER &&
+        (length.data ? exchange->body_expected > SMALL_PART
+                     : fields_find(&exchange->fields, TEXT("transfer-encoding")).data != NULL))
+        return refuse_upload(exchange);
     if (length.data &&
         exchange->body_expected > exchange->connection->worker->site->settings->max_body_size)
         return refuse_large_body(exchange);

@@ -46,12 +46,13 @@ struct exchange {
     /* The reply. */
     int status; /* 0 until there is one. */
     struct fields reply_fields;
-    uint64_t length; /* To announce, or LENGTH_UNKNOWN. */
-    uint64_t left;   /* To send, or LENGTH_UNKNOWN. */
+    struct fields kept_fields; /* The first of those, which an error reply has too. */
+    uint64_t length;           /* To announce, or LENGTH_UNKNOWN. */
+    uint64_t left;             /* To send, or LENGTH_UNKNOWN. */
     uint64_t delivered;
     struct span held;
     struct producer *producer;
-    bool refused; /* Answered here, without the handler. */
+    bool refused; /* Answered before its end, which is not read. */
     bool damaged; /* A header was lost, so the reply must be aborted. */
     bool is_private;
     bool waiting, aborted, complete;

@@ -100,8 +100,21 @@ void reply_header(struct request *request, struct text name, struct text value)
 
 void reply_clear_headers(struct request *request)
 {
-    exchange_of(request)->reply_fields = (struct fields){0};
-    exchange_of(request)->damaged = false;
+    struct exchange *exchange = exchange_of(request);
+    exchange->reply_fields = exchange->kept_fields;
+    if (exchange->kept_fields.last)
+        exchange->kept_fields.last->next = NULL;
+    exchange->damaged = false;
+}
+
+void reply_keep_headers(struct request *request)
+{
+    exchange_of(request)->kept_fields = exchange_of(request)->reply_fields;
+}
+
+bool reply_is_private(const struct request *request)
+{
+    return exchange_of((struct request *)request)->is_private;
 }
 
 void reply_make_private(struct request *request)

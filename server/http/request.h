@@ -3,7 +3,8 @@
  * A request belongs to its connection and stays on that connection's loop. A handler gets it
  * once the body is complete, and answers at once or later, with exactly one of reply_send(),
  * reply_span() and reply_stream(). The request is freed after the reply ends or the client
- * leaves, and never from within a call declared here. */
+ * leaves, and never from within a call declared here. No route reads the body of a METHOD_OTHER,
+ * so such a request may come without it, and must be answered at once. */
 #ifndef SERVER_HTTP_REQUEST_H
 #define SERVER_HTTP_REQUEST_H
 
@@ -52,12 +53,14 @@ void request_on_close(struct request *request, void (*cleanup)(void *state), voi
  * control characters replaced. Date, Server and framing headers are added for every reply. If
  * memory runs out, the reply is aborted rather than sent without the header. */
 void reply_header(struct request *request, struct text name, struct text value);
-/* Forgets the headers added so far. */
+/* Forgets the headers added so far, but for those before a call to reply_keep_headers(). */
 void reply_clear_headers(struct request *request);
+void reply_keep_headers(struct request *request);
 
 /* Whatever the reply turns out to be, its Cache-Control will say `private`, and nothing that lets a
  * shared cache keep it. Nothing undoes this. */
 void reply_make_private(struct request *request);
+bool reply_is_private(const struct request *request);
 
 /* Such as "Not Found". Any thread. */
 const char *status_reason(int status);

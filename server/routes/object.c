@@ -6,12 +6,16 @@
 
 #include <inttypes.h>
 
+#include "cache/origin/origin.h"
 #include "config/settings.h"
+#include "server/rollout/document.h"
 #include "server/routes/conditions.h"
 #include "server/routes/object_body.h"
 #include "server/routes/ranges.h"
 #include "server/routes/s3_error.h"
 #include "server/routes/target.h"
+#include "server/s3/bucket.h"
+#include "server/s3/query.h"
 
 #define SMALL_OBJECT_SIZE (64 * KIB)
 #define VERSIONS_TRIED_MAX 3
@@ -21,6 +25,8 @@ struct download {
     struct request *request;
     struct target target;
     struct text range_header; /* Absent if there is none, or it does not apply. */
+    bool is_part;             /* S3's part 1, which is the whole object as a 206. */
+    bool needs_confirming;    /* The cached version will not do. */
     int versions_tried;
     bool replied;
 
@@ -55,14 +61,6 @@ static void close_download(void *state)
     target_close(&download->target);
 }
 
-static void send_error(struct request *request, const struct error *err, const char *code)
-{
-    /* The client named no version, so an object that keeps changing is the origin's failure. */
-    int status = err->kind == ERROR_CHANGED ? 502 : route_error_status(err);
-    reply_begin_error(request, status, err->message);
-    reply_end_s3_error(request, status, code, err->message);
-}
-
 static enum flow refuse_ranges(const struct download *download, enum range_verdict verdict)
 {
     uint64_t size = version_size(download->object->version);
@@ -84,10 +82,37 @@ static enum flow refuse_ranges(const struct download *download, enum range_verdi
     return FLOW_END;
 }
 
-static struct text content_type(const struct object *object)
+/* Only for a client that was admitted by its own credentials: a link from anybody else could make a
+ * page of a file, and a shared cache could keep the result for all. */
+static struct text chosen_header(const struct download *download, enum object_header header)
 {
-    struct text type = object->headers[OBJECT_CONTENT_TYPE];
+    struct request *request = download->request;
+    struct text stored = download->object->headers[header];
+    return request->query.data && reply_is_private(request)
+               ? s3_query_override(request, object_header_names[header], stored)
+               : stored;
+}
+
+static struct text content_type(const struct download *download)
+{
+    struct text type = chosen_header(download, OBJECT_CONTENT_TYPE);
     return type.data ? type : TEXT("application/octet-stream");
+}
+
+static void add_chosen_header(const struct download *download, enum object_header header)
+{
+    struct text value = chosen_header(download, header);
+    if (value.data)
+        reply_header(download->request, object_header_names[header], value);
+}
+
+/* S3 clients fail without a date. They get the one in the listing, which validates nothing. */
+static void add_listed_date(const struct download *download)
+{
+    const struct document *release = download->target.release;
+    char date[HTTP_DATE_SIZE];
+    reply_header(download->request, TEXT("last-modified"),
+                 http_date_format(release ? release->completed_ms / (int64_t)SECOND_MS : 0, date));
 }
 
 static void add_stored_header(const struct download *download, enum object_header header)
@@ -102,9 +127,9 @@ static void add_headers(const struct download *download, enum tier tier)
     struct request *request = download->request;
     add_stored_header(download, OBJECT_ETAG);
     add_stored_header(download, OBJECT_LAST_MODIFIED);
-    add_stored_header(download, OBJECT_CACHE_CONTROL);
-    add_stored_header(download, OBJECT_EXPIRES);
-    add_stored_header(download, OBJECT_VARY);
+    if (!download->object->headers[OBJECT_LAST_MODIFIED].data && request_is_from_s3_client(request))
+        add_listed_date(download);
+    target_reply_caching(&download->target, request, download->object);
     target_reply_header(&download->target, request);
     reply_cache_status(request, download->resolve, tier);
     if (download->status == 304)
@@ -121,9 +146,9 @@ static void add_headers(const struct download *download, enum tier tier)
     if (download->status == 206 && download->is_resumed)
         return;
     if (download->body.count <= 1)
-        reply_header(request, TEXT("content-type"), content_type(download->object));
-    add_stored_header(download, OBJECT_CONTENT_DISPOSITION);
-    add_stored_header(download, OBJECT_CONTENT_LANGUAGE);
+        reply_header(request, TEXT("content-type"), content_type(download));
+    add_chosen_header(download, OBJECT_CONTENT_DISPOSITION);
+    add_chosen_header(download, OBJECT_CONTENT_LANGUAGE);
 }
 
 static enum flow send_without_body(struct download *download, int status)
@@ -155,8 +180,7 @@ static enum flow select_bytes(struct download *download, int status,
     body->options = read_options_for(download);
     body->ranges = ranges;
     body->count = count;
-    return count == 1 || object_body_frame(body, download->node->cache,
-                                           content_type(download->object), err)
+    return count == 1 || object_body_frame(body, download->node->cache, content_type(download), err)
                ? FLOW_DATA
                : FLOW_ERROR;
 }
@@ -167,6 +191,17 @@ static enum flow select_whole(struct download *download, struct error *err)
     if (download->only_range.length == 0 || download->request->method == METHOD_HEAD)
         return send_without_body(download, 200);
     return select_bytes(download, 200, &download->only_range, 1, err);
+}
+
+/* HEAD with one range, as S3 answers it. */
+static enum flow describe_range(struct download *download, const struct byte_range *range)
+{
+    download->status = 206;
+    download->body.ranges = range;
+    download->body.count = 1;
+    add_headers(download, TIER_RAM);
+    reply_stream(download->request, 206, range->length, &download->body.producer);
+    return FLOW_END;
 }
 
 static enum flow select_ranges(struct download *download, struct error *err)
@@ -191,11 +226,14 @@ static enum flow select_ranges(struct download *download, struct error *err)
     size_t count;
     enum range_verdict verdict =
         ranges_parse(header, version_size(version), ranges, capacity, &count);
-    if (verdict == RANGES_IGNORED)
+    bool is_head = download->request->method == METHOD_HEAD;
+    if (verdict == RANGES_IGNORED || (download->is_part && version_size(version) == 0) ||
+        (is_head && count > 1))
         return select_whole(download, err);
     if (verdict != RANGES_SELECTED)
         return refuse_ranges(download, verdict);
-    return select_bytes(download, 206, ranges, count, err);
+    return is_head ? describe_range(download, ranges)
+                   : select_bytes(download, 206, ranges, count, err);
 }
 
 static enum flow resolve_name(struct download *download, struct error *err)
@@ -203,6 +241,8 @@ static enum flow resolve_name(struct download *download, struct error *err)
     if (!download->resolve) {
         struct resolve_options options =
             route_resolve_options(download->request, advance, download);
+        if (download->needs_confirming)
+            options.age_limit = AGE_LIMIT_CONFIRMED;
         download->versions_tried++;
         download->resolve = target_resolve(&download->target, download->target.path, &options, err);
     }
@@ -213,6 +253,15 @@ static enum flow resolve_name(struct download *download, struct error *err)
     return FLOW_DATA;
 }
 
+/* An S3 client takes its If-Match from a listing, which is never older than the cache. */
+static bool may_know_better(const struct download *download)
+{
+    return !download->needs_confirming && !download->target.release &&
+           download->versions_tried == 1 &&
+           resolve_resolution(download->resolve) == RESOLVED_FRESH &&
+           request_is_from_s3_client(download->request);
+}
+
 static enum flow decide(struct download *download, struct error *err)
 {
     struct request *request = download->request;
@@ -221,6 +270,11 @@ static enum flow decide(struct download *download, struct error *err)
     int status = route_precondition(request, etag, last_modified);
     if (status == 304)
         return send_without_body(download, status);
+    if (status == 412 && may_know_better(download)) {
+        download->needs_confirming = true;
+        error_set(err, ERROR_CHANGED, "the client names another version");
+        return FLOW_ERROR;
+    }
     if (status == 412) {
         add_stored_header(download, OBJECT_ETAG);
         reply_end_s3_error(request, status, NULL,
@@ -257,6 +311,17 @@ static enum flow run_steps(struct download *download, struct error *err)
     return flow == FLOW_DATA ? await_first_byte(download, err) : flow;
 }
 
+/* To S3, "folder/" is a key like any other, which clients ask for to learn that it is not there. */
+static void refuse_read(const struct download *download, const struct error *err)
+{
+    struct error failure = *err;
+    struct error flaw;
+    if (err->kind == ERROR_INVALID && request_is_from_s3_client(download->request) &&
+        !origin_check_path(download->target.path, &flaw))
+        failure.kind = ERROR_NOT_FOUND;
+    reply_s3_error(download->request, &failure, NULL);
+}
+
 static void advance(void *state)
 {
     struct download *download = state;
@@ -278,28 +343,44 @@ static void advance(void *state)
     download->replied = flow != FLOW_WAIT;
     if (flow == FLOW_ERROR) {
         forget_version(download);
-        send_error(download->request, &err, NULL);
+        refuse_read(download, &err);
     }
+}
+
+static bool read_request(struct download *download)
+{
+    struct request *request = download->request;
+    if (request->query.data && s3_query_refuse_for_object(request, &download->is_part))
+        return false;
+    /* HTTP defines ranges for GET alone. */
+    struct text range = request_header(request, TEXT("range"));
+    if (download->is_part)
+        download->range_header = TEXT("bytes=0-");
+    else if (range.data && (request->method == METHOD_GET || request_is_from_s3_client(request)))
+        download->range_header = range;
+    return true;
 }
 
 void object_route(struct node *node, struct request *request, struct text rest)
 {
+    if (is_bucket_path(rest)) {
+        bucket_route(node, request, rest);
+        return;
+    }
     struct error err;
     struct download *download = request_alloc(request, sizeof *download);
     if (!download) {
         error_no_memory(&err);
-        send_error(request, &err, NULL);
+        reply_s3_error(request, &err, NULL);
         return;
     }
     if (!target_open(&download->target, node, request, rest, &err)) {
-        send_error(request, &err, err.kind == ERROR_NOT_FOUND ? "NoSuchBucket" : NULL);
+        reply_s3_error(request, &err, err.kind == ERROR_NOT_FOUND ? "NoSuchBucket" : NULL);
         return;
     }
     download->node = node;
     download->request = request;
-    /* Ranges are defined for GET alone. */
-    if (request->method == METHOD_GET)
-        download->range_header = request_header(request, TEXT("range"));
     request_on_close(request, close_download, download);
-    advance(download);
+    if (read_request(download))
+        advance(download);
 }

@@ -8,6 +8,7 @@
 #include "base/json_text.h"
 #include "base/log.h"
 #include "cache/cache.h"
+#include "cache/origin/origin.h"
 #include "server/access/access.h"
 #include "server/access/tokens.h"
 #include "server/routes/conditions.h"
@@ -117,7 +118,10 @@ void reply_cache_status(struct request *request, const struct resolve *resolve, 
     enum resolution resolution = resolve_resolution(resolve);
     int64_t age = freshness_age(freshness, clock_wall_ms());
     char digits[20];
-    reply_header(request, TEXT("age"), text_from_u64((uint64_t)age / SECOND_MS, digits));
+    /* A lifetime from the settings counts from now: this copy may be older than all of it. */
+    bool is_renewed = version_origin(resolve_object(resolve)->version)->settings->cache_control;
+    reply_header(request, TEXT("age"),
+                 text_from_u64(is_renewed ? 0 : (uint64_t)age / SECOND_MS, digits));
 
     if (resolution == RESOLVED_FETCHED && tier < resolve_tier(resolve))
         tier = resolve_tier(resolve);

@@ -2,6 +2,7 @@
 
 #include "cache/cache.h"
 #include "server/access/access.h"
+#include "server/access/cors.h"
 #include "server/admin/routes.h"
 #include "server/cluster/routes.h"
 #include "server/peer/routes.h"
@@ -21,6 +22,7 @@ enum route_flag {
     /* On the admin listener, every route without one of these needs the admin token. */
     NO_TOKEN = 1 << 5,
     METRICS_TOKEN = 1 << 6,
+    FOR_PAGES = 1 << 7, /* It names an origin or a release, which may allow CORS. */
 };
 
 struct route {
@@ -43,15 +45,15 @@ static const struct route routes[] = {
     {PATH(OPERATION_PEER_PATH), ON_DATA | POSTS, route_peer_operation},
     {PATH("/v1/ring"), ON_DATA | ON_ADMIN | READS, route_ring},
     {PATH("/v1/ring/"), ON_DATA | ON_ADMIN | READS, route_ring},
-    {PATH("/v1/resolve/"), ON_DATA | ON_ADMIN | READS, resolve_release_route},
-    {PATH("/v1/rows/"), ON_DATA | READS | POSTS, rows_route},
-    {PATH("/v1/tensors/"), ON_DATA | READS, tensors_route},
+    {PATH("/v1/resolve/"), ON_DATA | ON_ADMIN | READS | FOR_PAGES, resolve_release_route},
+    {PATH("/v1/rows/"), ON_DATA | READS | POSTS | FOR_PAGES, rows_route},
+    {PATH("/v1/tensors/"), ON_DATA | READS | FOR_PAGES, tensors_route},
     {PATH("/v1/"), ON_ADMIN | READS | POSTS, route_operation},
     {PATH("/v1/"), ON_DATA | ON_ADMIN, NULL},
     {PATH("/healthz"), ON_DATA | ON_ADMIN | READS | NO_TOKEN, healthz_route},
     {PATH("/readyz"), ON_DATA | ON_ADMIN | READS | NO_TOKEN, readyz_route},
     {PATH("/metrics"), ON_ADMIN | READS | METRICS_TOKEN, metrics_route},
-    {PATH("/"), ON_DATA | READS | S3_ERRORS, object_route},
+    {PATH("/"), ON_DATA | READS | S3_ERRORS | FOR_PAGES, object_route},
 };
 
 static bool matches(const struct route *route, struct text path)
@@ -93,7 +95,9 @@ static void refuse_method(struct request *request, const struct route *route)
                           : route->flags & READS  ? "GET, HEAD, POST"
                                                   : "POST";
     struct error why;
-    error_set(&why, ERROR_INVALID, "this route takes only %s", allowed);
+    error_set(&why, ERROR_INVALID, "this route takes only %s%s", allowed,
+              route->flags & S3_ERRORS ? ": nearshard is read-only, so write to the origin itself"
+                                       : "");
     reply_header(request, TEXT("allow"), text_of(allowed));
     end_refusal(request, route, 405, why.message);
 }
@@ -125,6 +129,10 @@ void router_dispatch(void *context, struct request *request, enum listener_kind 
     struct text rest;
     const struct route *route = find_route(request->path, &rest);
     bool is_admin = listener == LISTENER_ADMIN;
+    struct node *node = context;
+    if (node->uses_cors && !is_admin && (route->flags & FOR_PAGES) &&
+        cors_apply(node, request, rest, route->handler == resolve_release_route))
+        return;
     struct error err;
     if (is_admin && !may_administer(context, request, route, &err))
         reply_problem(request, &err);

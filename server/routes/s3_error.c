@@ -1,6 +1,7 @@
 #include "server/routes/s3_error.h"
 
-#include "base/buffer.h"
+#include "server/routes/route.h"
+#include "server/s3/xml.h"
 
 static const char *code_of_status(int status)
 {
@@ -19,34 +20,41 @@ static const char *code_of_status(int status)
     return "InternalError";
 }
 
-/* XML cannot carry control characters, U+FFFE, U+FFFF or invalid UTF-8, even escaped. */
-static void append_escaped(struct buffer *out, struct text text)
+/* A refused signature names its code at the start of the message. */
+static const char *take_code(struct text *message, int status)
 {
-    while (text.length > 0) {
-        size_t length = text_utf8_length(text);
-        struct text character = {text.data, max_u64(length, 1)};
-        unsigned char c = (unsigned char)text.data[0];
-        text_skip(&text, character);
-        if (length == 0 || c < ' ' || text_equals(character, TEXT("\xef\xbf\xbe")) ||
-            text_equals(character, TEXT("\xef\xbf\xbf")))
-            character = TEXT("\xef\xbf\xbd");
-        else if (c == '&' || c == '<' || c == '>')
-            character = c == '&' ? TEXT("&amp;") : c == '<' ? TEXT("&lt;") : TEXT("&gt;");
-        buffer_append_text(out, character);
+    static const char *const codes[] = {
+        "AuthorizationHeaderMalformed", "AuthorizationQueryParametersError",
+        "InvalidAccessKeyId",           "InvalidRequest",
+        "RequestTimeTooSkewed",         "SignatureDoesNotMatch"};
+    for (size_t i = 0; i < COUNT_OF(codes); i++) {
+        struct text rest = *message;
+        if (text_skip(&rest, text_of(codes[i])) && text_skip(&rest, TEXT(": "))) {
+            *message = rest;
+            return codes[i];
+        }
     }
+    return code_of_status(status);
 }
 
 void reply_end_s3_error(struct request *request, int status, const char *code, const char *message)
 {
+    struct text cause = text_of(message);
     struct buffer body = {0};
-    buffer_printf(&body,
-                  "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<Error><Code>%s</Code><Message>",
-                  code ? code : code_of_status(status));
-    append_escaped(&body, text_of(message));
-    buffer_append_text(&body, TEXT("</Message><Resource>"));
-    append_escaped(&body, request->path);
-    buffer_append_text(&body, TEXT("</Resource></Error>\n"));
+    buffer_printf(&body, XML_DECLARATION "<Error><Code>%s</Code>",
+                  code ? code : take_code(&cause, status));
+    xml_element(&body, "Message", cause, XML_READABLE);
+    xml_element(&body, "Resource", request->path, XML_READABLE);
+    buffer_append_text(&body, TEXT("</Error>\n"));
     reply_header(request, TEXT("content-type"), TEXT("application/xml"));
     reply_send(request, status, body.failed ? TEXT("") : buffer_text(&body));
     buffer_free(&body);
+}
+
+void reply_s3_error(struct request *request, const struct error *err, const char *code)
+{
+    /* The client named no version, so an object that keeps changing is the origin's failure. */
+    int status = err->kind == ERROR_CHANGED ? 502 : route_error_status(err);
+    reply_begin_error(request, status, err->message);
+    reply_end_s3_error(request, status, code, err->message);
 }

@@ -99,13 +99,10 @@ void table_reply_unmet(struct table_request *table, int status, const struct hea
 void table_reply_validators(struct table_request *table, const struct header *source,
                             enum tier tier)
 {
-    static const enum object_header passed[] = {OBJECT_CACHE_CONTROL, OBJECT_EXPIRES, OBJECT_VARY};
-    const struct text *headers = headers_of(source);
     reply_header(table->request, TEXT("etag"), table->etag);
     target_reply_header(&table->model.target, table->request);
-    for (size_t i = 0; i < COUNT_OF(passed); i++)
-        if (headers[passed[i]].data)
-            reply_header(table->request, object_header_names[passed[i]], headers[passed[i]]);
+    target_reply_caching(&table->model.target, table->request,
+                         resolve_object(header_resolve(source)));
     reply_cache_status(table->request, header_resolve(source),
                        (enum tier)max_u64(tier, header_tier(source)));
 }

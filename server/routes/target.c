@@ -70,6 +70,20 @@ bool target_can_change(const struct target *target, struct error *err)
                      target->release->name, target->release->name);
 }
 
+void target_reply_caching(const struct target *target, struct request *request,
+                          const struct object *object)
+{
+    const char *override = target->origin ? target->origin->settings->cache_control : NULL;
+    struct text cache_control =
+        override ? text_of(override) : object->headers[OBJECT_CACHE_CONTROL];
+    if (cache_control.data)
+        reply_header(request, TEXT("cache-control"), cache_control);
+    if (!override && object->headers[OBJECT_EXPIRES].data)
+        reply_header(request, TEXT("expires"), object->headers[OBJECT_EXPIRES]);
+    if (object->headers[OBJECT_VARY].data)
+        reply_header(request, TEXT("vary"), object->headers[OBJECT_VARY]);
+}
+
 void target_reply_header(const struct target *target, struct request *request)
 {
     if (target->release)

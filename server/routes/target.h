@@ -31,6 +31,10 @@ struct resolve *target_resolve(const struct target *target, struct text path,
 /* For ERROR_CHANGED: whether to look for a newer version. A release has none, and then err becomes
  * what its client should be told. */
 bool target_can_change(const struct target *target, struct error *err);
+/* Adds the object's Cache-Control, Expires and Vary, or what its origin's settings put in their
+ * place. */
+void target_reply_caching(const struct target *target, struct request *request,
+                          const struct object *object);
 /* Adds Nearshard-Release, for a release. */
 void target_reply_header(const struct target *target, struct request *request);
 /* Adds Nearshard-Object-Hash for a release's file, with which a client finds its blocks' owners. */

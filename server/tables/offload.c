@@ -74,7 +74,7 @@ void offload_start(struct offload *offload, struct node *node, struct wake wake,
         return;
     }
     ref_retain(&offload->ref);
-    pool_submit(node->compute, &offload->work, priority);
+    pool_submit(offload->pool ? offload->pool : node->compute, &offload->work, priority);
 }
 
 enum flow offload_poll(struct offload *offload, struct span *out, struct error *err)

@@ -13,6 +13,7 @@
 struct offload {
     bool (*produce)(struct offload *offload, struct buffer *out, struct error *err);
     void (*destroy)(struct offload *offload);
+    struct pool *pool; /* For work that waits, and so must not take a compute thread; or NULL. */
 
     struct ref ref;
     struct cache *cache;

@@ -190,7 +190,8 @@ static bool read_entry(struct file *file, struct entry entry, struct text origin
         return blame(file, entry.key);
     const yaml_node_t *node = entry.value;
     /* A template that lacked a value must not leave an origin open. */
-    if (is_null(node) && setting_is_for(mention.spec, ORIGIN_DIRECTORY))
+    if (is_null(node) && setting_is_list(mention.spec) &&
+        setting_is_for(mention.spec, ORIGIN_DIRECTORY))
         return FAIL_AT(file, entry.key, "%s has no value; give one, or write []",
                        mention.spec->name);
     if (is_null(node))

@@ -5,7 +5,7 @@ VERSION := 0.1.0
 comma := ,
 BUILD ?= build$(if $(SANITIZE),/$(subst $(comma),-,$(SANITIZE)))
 
-PACKAGES := libevent_core libevent_extra libnghttp2 openssl libcurl libxxhash jansson yaml-0.1
+PACKAGES := libevent_core libevent_extra libnghttp2 openssl libcurl libxxhash jansson yaml-0.1 expat
 CFLAGS ?= -O2 -g
 WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes -Wvla \
             $(if $(WERROR),-Werror)

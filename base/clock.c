@@ -58,3 +58,16 @@ struct text http_date_format(int64_t seconds, char out[static HTTP_DATE_SIZE])
     out[length] = '\0';
     return (struct text){out, length};
 }
+
+bool iso_date_parse(struct text text, int64_t *seconds)
+{
+    char date[64];
+    struct tm fields = {0};
+    const char *rest =
+        text_copy(text, date, sizeof date) ? strptime(date, "%Y-%m-%dT%H:%M:%S", &fields) : NULL;
+    if (!rest || strptime(rest + strspn(rest, ".0123456789"), "%z", &fields) != date + text.length)
+        return false;
+    long offset = fields.tm_gmtoff; /* timegm() clears it. */
+    *seconds = timegm(&fields) - offset;
+    return true;
+}

@@ -20,5 +20,7 @@ void clock_sleep_ms(uint64_t ms);
 /* Seconds since 1970. Parsing takes all three forms of RFC 9110 and nothing else. */
 bool http_date_parse(struct text text, int64_t *seconds);
 struct text http_date_format(int64_t seconds, char out[static HTTP_DATE_SIZE]);
+/* RFC 3339, such as 2024-05-01T12:00:00.000Z. Fractions are dropped. */
+bool iso_date_parse(struct text text, int64_t *seconds);
 
 #endif

@@ -2,8 +2,8 @@
 #ifndef SHARD_LOADER_HTTP_CLIENT_H
 #define SHARD_LOADER_HTTP_CLIENT_H
 
+#include "base/cancel.h"
 #include "base/text.h"
-#include "shard/loader/cancel.h"
 #include "shard/loader/options.h"
 #include "shard/loader/url.h"
 

@@ -2,7 +2,7 @@
 #ifndef SHARD_LOADER_PARCEL_H
 #define SHARD_LOADER_PARCEL_H
 
-#include "shard/loader/cancel.h"
+#include "base/cancel.h"
 #include "shard/slice.h"
 
 struct source_file;

@@ -19,13 +19,18 @@ SANITIZER_REPORT = re.compile(r"(ERROR|WARNING|SUMMARY): \w+Sanitizer|: runtime 
 
 
 def environment(extra=None):
-    """This process's, without the settings and proxies of whoever runs the tests."""
+    """This process's, without the settings, AWS credentials and proxies of whoever runs the tests."""
     kept = {
         name: value
         for name, value in os.environ.items()
-        if not name.startswith("NEARSHARD_") and not name.lower().endswith("_proxy")
+        if not name.startswith(("NEARSHARD_", "AWS_")) and not name.lower().endswith("_proxy")
     }
-    return {"UBSAN_OPTIONS": "print_stacktrace=1", **kept, **(extra or {})}
+    no_aws = {
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
+    return {"UBSAN_OPTIONS": "print_stacktrace=1", **kept, **no_aws, **(extra or {})}
 
 
 def nearshard(*arguments, env=None, status=0, **options):

@@ -1,7 +1,7 @@
 # libnearshard, the loader as a library. Both forms export only what nearshard.h declares.
 
 LIBRARY_ABI := 0
-LIBRARY_PACKAGES := libcurl jansson libxxhash
+LIBRARY_PACKAGES := libcurl libcrypto expat jansson libxxhash
 LIBRARY_SONAME := libnearshard.so.$(LIBRARY_ABI)
 OBJCOPY ?= objcopy
 

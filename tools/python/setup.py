@@ -16,7 +16,7 @@ MAKEFILE = REPOSITORY / "Makefile"
 NEEDS = (
     "nearshard: building the C library failed. It needs make, a C compiler and pkg-config; on "
     "Debian: apt install build-essential pkg-config libcurl4-openssl-dev libjansson-dev "
-    "libxxhash-dev"
+    "libxxhash-dev libssl-dev libexpat1-dev"
 )
 
 

@@ -1,6 +1,6 @@
 /* A flag that ends work. Waits look at it every CANCEL_POLL_MS. Any thread, and signal handlers. */
-#ifndef SHARD_LOADER_CANCEL_H
-#define SHARD_LOADER_CANCEL_H
+#ifndef BASE_CANCEL_H
+#define BASE_CANCEL_H
 
 #include <stdatomic.h>
 

@@ -4,7 +4,7 @@
 #include "base/s3/sigv4.h"
 
 struct headers {
-    struct sigv4_header items[SIGV4_PARAMETERS_MAX + 3];
+    struct sigv4_header items[SIGV4_PARAMETERS_MAX + 1];
     size_t count;
 };
 
@@ -17,11 +17,19 @@ bool request_is_signed(const struct request *request)
     return text_skip(&authorization, TEXT("AWS"));
 }
 
+static bool has_header(const struct headers *headers, struct text name)
+{
+    for (size_t i = 0; i < headers->count; i++)
+        if (text_equals(headers->items[i].name, name))
+            return true;
+    return false;
+}
+
 static void take_headers(struct headers *headers, const struct request *request, struct text names)
 {
     for (struct text name; text_split(&names, ';', &name);) {
         struct text value = request_header(request, name);
-        if (name.length > 0 && value.data && headers->count < COUNT_OF(headers->items))
+        if (value.data && !has_header(headers, name) && headers->count < COUNT_OF(headers->items))
             headers->items[headers->count++] = (struct sigv4_header){name, value};
     }
 }

@@ -21,6 +21,7 @@ http {{
     scgi_temp_path temp;
     default_type application/octet-stream;
     sendfile on;
+    {outer}
     server {{
         listen 127.0.0.1:{port};
         root "{root}";
@@ -31,15 +32,18 @@ http {{
 
 
 class Nginx(Daemon):
-    """Serves root, by default a new folder. directives go into the server block."""
+    """Serves root, by default a new folder. directives go into the server block, and outer
+    beside it."""
 
-    def __init__(self, folder, root=None, directives=""):
+    def __init__(self, folder, root=None, directives="", outer=""):
         super().__init__(folder)
         self.root = root or folder / "root"
         self.root.mkdir(exist_ok=True)
         self.port = reserve_port()
         self.url = f"http://127.0.0.1:{self.port}"
-        text = CONFIGURATION.format(port=self.port, root=self.root, directives=directives)
+        text = CONFIGURATION.format(
+            port=self.port, root=self.root, directives=directives, outer=outer
+        )
         (folder / "nginx.conf").write_text(text)
 
     def __str__(self):

@@ -22,7 +22,7 @@ struct page_work {
     struct list_page page;
     struct origin *origin;       /* Either this, */
     struct documents *documents; /* or these two. */
-    bool readable[ORIGINS_MAX];
+    struct release_rights rights;
 };
 
 struct page_request {
@@ -43,8 +43,7 @@ static bool fill_page(struct page_work *work, struct error *err)
     if (work->page.max_keys == 0)
         return true;
     if (!work->origin)
-        return release_keys_list(work->documents, work->node->settings, work->readable, listing,
-                                 err);
+        return release_keys_list(work->documents, &work->rights, listing, err);
     return !can_match(listing->prefix) || origin_list(work->origin, listing, err);
 }
 
@@ -62,6 +61,7 @@ static void destroy(struct offload *offload)
 {
     struct page_work *work = CONTAINER_OF(offload, struct page_work, offload);
     work->node->listings--;
+    document_release(work->rights.admitted);
     documents_release(work->documents);
     list_page_free(&work->page);
     free(work);
@@ -102,12 +102,12 @@ static bool open_releases(struct page_work *work, struct request *request, struc
     if (text_split(&rest, '/', &name) && rest.data &&
         !target_open_release(&named, node, request, name, err) && err->kind != ERROR_NOT_FOUND)
         return false;
-    bool is_known = named.release || registry_is_ready(node->registry);
-    target_close(&named);
-    if (!is_known)
+    work->rights.settings = node->settings;
+    work->rights.admitted = named.release;
+    if (!named.release && !registry_is_ready(node->registry))
         return error_set(err, ERROR_OVERLOAD,
                          "this node is still learning the cluster's releases; retry");
-    access_survey(node->access, request, work->readable);
+    access_survey(node->access, request, work->rights.readable);
     work->documents = registry_documents(node->registry);
     return true;
 }

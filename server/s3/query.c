@@ -17,7 +17,8 @@ bool request_is_from_s3_client(const struct request *request)
     return text_skip(&authorization, TEXT("AWS")) ||
            contains(request->query, TEXT("X-Amz-Signature=")) ||
            request_header(request, TEXT("amz-sdk-invocation-id")).data ||
-           contains(agent, TEXT("aws-sdk")) || contains(agent, TEXT("CRTS3")) || contains(agent, TEXT("rclone/"));
+           contains(agent, TEXT("aws-sdk")) || contains(agent, TEXT("CRTS3")) ||
+           contains(agent, TEXT("rclone/"));
 }
 
 static bool next_pair(struct text *rest, struct text *pair, struct text *name)

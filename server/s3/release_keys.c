@@ -12,15 +12,29 @@ struct folder {
     bool is_alias;
 };
 
-static bool is_readable(const struct document *release, const struct settings *settings,
-                        const bool *readable)
+static const struct origin_settings *source_of(const struct document *release, size_t index)
+{
+    const struct object *object = release->sources[index]->object;
+    return object ? version_origin(object->version)->settings : NULL;
+}
+
+static bool shows_name(const struct document *release, const struct release_rights *rights)
 {
     if (!release || !release->is_complete)
         return false;
     for (size_t i = 0; i < release->source_count; i++) {
-        const struct object *object = release->sources[i]->object;
-        if (!object ||
-            !readable[version_origin(object->version)->settings - settings->origin.items])
+        const struct origin_settings *origin = source_of(release, i);
+        if (!origin || !rights->readable[origin - rights->settings->origin.items])
+            return false;
+    }
+    return true;
+}
+
+static bool shows_files(const struct document *release, const struct release_rights *rights)
+{
+    for (size_t i = 0; release != rights->admitted && i < release->source_count; i++) {
+        const struct origin_settings *origin = source_of(release, i);
+        if (origin && origin->kind == ORIGIN_HUB && !origin_is_protected(origin))
             return false;
     }
     return true;
@@ -58,8 +72,8 @@ static bool offer_files(const struct folder *folder, struct listing *listing, st
     return true;
 }
 
-bool release_keys_list(const struct documents *documents, const struct settings *settings,
-                       const bool *readable, struct listing *listing, struct error *err)
+bool release_keys_list(const struct documents *documents, const struct release_rights *rights,
+                       struct listing *listing, struct error *err)
 {
     struct folder *folders = calloc(documents->count + 1, sizeof *folders);
     if (!folders)
@@ -76,7 +90,7 @@ bool release_keys_list(const struct documents *documents, const struct settings 
                                                             text_of(alias_target(document)))
                                            : document;
         count += listing_wants(listing, text_of(folder->path), true) &&
-                 is_readable(folder->release, settings, readable);
+                 shows_name(folder->release, rights);
     }
     qsort(folders, count, sizeof *folders, compare_folders);
     bool ok = true;
@@ -84,7 +98,7 @@ bool release_keys_list(const struct documents *documents, const struct settings 
         struct listing_entry whole = {.path = text_of(folders[i].path)};
         if (listing_group_of(listing, whole.path).data)
             listing_add(listing, &whole);
-        else
+        else if (shows_files(folders[i].release, rights))
             ok = offer_files(&folders[i], listing, err);
     }
     free(folders);

@@ -7,9 +7,16 @@
 #include "config/settings.h"
 #include "server/rollout/document.h"
 
-/* `readable` has a flag for each of the settings' origins. A release shows only if all of its
- * origins have theirs set. */
-bool release_keys_list(const struct documents *documents, const struct settings *settings,
-                       const bool *readable, struct listing *listing, struct error *err);
+/* What a caller may see. */
+struct release_rights {
+    const struct settings *settings;
+    bool readable[ORIGINS_MAX]; /* A release shows only if all of its origins are. */
+    /* The one to which the caller was admitted by name, or NULL. A hub judges each repository by
+     * itself, so of its other releases only the names show. */
+    struct document *admitted;
+};
+
+bool release_keys_list(const struct documents *documents, const struct release_rights *rights,
+                       struct listing *listing, struct error *err);
 
 #endif

@@ -101,7 +101,11 @@ def test_buckets_parts_and_refusals(start_node, folder, origin):
 
     assert node.get("/m/data?versionId=null&x-id=GetObject&other=%").body == data
     part = node.get("/m/data?partNumber=1")
-    assert (part.status, part.headers["Content-Range"], part.body) == (206, "bytes 0-999/1000", data)
+    assert (part.status, part.headers["Content-Range"], part.body) == (
+        206,
+        "bytes 0-999/1000",
+        data,
+    )
     assert node.get("/m/empty?partNumber=1").status == 200
     assert failure(node.get("/m/data?partNumber=2")) == (416, "InvalidPartNumber")
     assert failure(node.get("/m/data?partNumber=1", span=(0, 1))) == (400, "InvalidRequest")
@@ -210,7 +214,9 @@ def test_bad_keys_are_named_and_not_repeated(folder, tmp_path):
 
 
 def test_releases_are_a_bucket(start_node, origin, folder, key_file):
-    node = start_node({"m": origin, "closed": folder}, origin_client_s3_key_file={"closed": key_file})
+    node = start_node(
+        {"m": origin, "closed": folder}, origin_client_s3_key_file={"closed": key_file}
+    )
     models = [Model(name).put(origin).warm(node) for name in ("v1", "v1-b")]
     operate(node, "alias", "prod", "v1")
     operate(node, "warm", "closed/a/", "--release", "hidden")

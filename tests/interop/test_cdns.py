@@ -33,7 +33,9 @@ def start_slicing_nginx(servers, node):
     return nginx.start().url
 
 
-@pytest.mark.parametrize("start_cdn", [start_slicing_nginx, start_varnish], ids=["nginx", "varnish"])
+@pytest.mark.parametrize(
+    "start_cdn", [start_slicing_nginx, start_varnish], ids=["nginx", "varnish"]
+)
 def test_a_cdn_caches_and_follows_an_alias(start_cdn, servers, start_node, origin, tmp_path):
     headers = {"Content-Type": "application/x-model", "Cache-Control": "no-transform, max-age=900"}
     old, new = (Model(name, blocks=3).put(origin, headers=headers) for name in ("v1", "v2"))

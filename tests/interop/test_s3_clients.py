@@ -22,7 +22,6 @@ from support.releases import operate
 from support.s3_front import KEY_ID, SECRET
 
 WEIGHTS = "model.safetensors"
-SAVE_TENSORS = "\nimport safetensors.torch\nsafetensors.torch.save_file(tensors, 'streamed')"
 
 
 @pytest.fixture(scope="module")
@@ -37,10 +36,9 @@ class Desk:
 
     def __init__(self, node, folder):
         self.node, self.folder = node, folder
-        self.env = {k: v for k, v in environment().items() if not k.startswith("AWS_")} | {
+        self.env = environment() | {
             "PATH": f"{Path(sys.prefix, 'programs/bin')}:{os.environ['PATH']}",
             "HOME": str(folder),
-            "AWS_EC2_METADATA_DISABLED": "true",
             "AWS_ENDPOINT_URL": node.url,
             "AWS_DEFAULT_REGION": "us-east-1",
             "AWS_ACCESS_KEY_ID": KEY_ID,
@@ -65,8 +63,8 @@ class Desk:
         assert bool(done.returncode) == fails, done.stdout + done.stderr
         return done.stdout + done.stderr
 
-    def follow(self, heading, language="sh", place="models/gpt2", more=""):
-        recipe = recipes(heading, language, self.node)[0].replace("models/gpt2", place) + more
+    def follow(self, heading, language="sh", place="models/gpt2"):
+        recipe = recipes(heading, language, self.node)[0].replace("models/gpt2", place)
         return self.run("bash" if language == "sh" else sys.executable, "-c", recipe)
 
     def copied(self):
@@ -101,7 +99,9 @@ def desk(start_node, files, key_file, tmp_path):
     write_files(tmp_path / "models/gpt2", files)
     write_file(tmp_path / "models/gpt2/empty", b"", age=-86400)
     origins = {"models": tmp_path / "models", "public": tmp_path / "models"}
-    node = start_node(origins, ram="128MiB", ttl="1h", origin_client_s3_key_file={"models": key_file})
+    node = start_node(
+        origins, ram="128MiB", ttl="1h", origin_client_s3_key_file={"models": key_file}
+    )
     return Desk(node, tmp_path / "desk")
 
 
@@ -174,15 +174,20 @@ def test_copiers(desk, files, program, upload):
 
 
 def test_runai_model_streamer(desk, files):
-    """One process streams the origin and then an alias, since importing torch takes long."""
-    heading = "Run:ai Model Streamer"
-    alias = make_alias(desk.node)
-    first = recipes(heading, "python", desk.node)[0]
-    again = first.replace("models/gpt2", alias) + SAVE_TENSORS.replace("streamed", "again")
-    desk.follow(heading, "python", more=f"{SAVE_TENSORS}\n{again}")
-    for name in ("streamed", "again"):
-        assert_same_tensors(load_file(desk.cwd / name), load(files[WEIGHTS]))
-    assert origin_bytes(desk.node) == sum(map(len, files.values()))
+    """Cold, warm, by an alias and unsigned: all in one process, since importing torch is slow."""
+    places = ("public/gpt2", "public/gpt2", make_alias(desk.node), "public/gpt2")
+    (recipe,) = recipes("Run:ai Model Streamer", "python", desk.node)
+    script = ["import os, safetensors.torch"]
+    for run, place in enumerate(places):
+        if run == 3:
+            script.append("os.environ['RUNAI_STREAMER_S3_UNSIGNED'] = '1'")
+        script.append(recipe.replace("models/gpt2", place))
+        script.append(f"safetensors.torch.save_file(tensors, '{run}')")
+    desk.run(sys.executable, "-c", "\n".join(script))
+
+    for run in range(len(places)):
+        assert_same_tensors(load_file(desk.cwd / str(run)), load(files[WEIGHTS]))
+    assert origin_bytes(desk.node) == sum(map(len, files.values())) + len(files[WEIGHTS])
 
 
 def test_aria2(desk, files):

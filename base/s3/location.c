@@ -1,6 +1,5 @@
 #include "base/s3/location.h"
 
-#define BUCKET_NAME_MAX 255
 #define WORD_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_"
 
 static bool is_made_of(struct text text, const char *letters)
@@ -20,7 +19,7 @@ bool s3_location_parse(struct text url, struct s3_location *location, struct err
         return error_set(err, ERROR_INVALID, "it needs a bucket, as in s3://BUCKET/PREFIX");
     /* What stands there may be a password, so it is not repeated. */
     if (!is_made_of(location->bucket, WORD_LETTERS ".") || location->bucket.data[0] == '.' ||
-        location->bucket.length > BUCKET_NAME_MAX)
+        location->bucket.length >= S3_BUCKET_SIZE)
         return error_set(err, ERROR_INVALID,
                          "after s3:// comes a bucket's name, of letters, digits and . - _; the "
                          "endpoint and credentials are given apart from it");

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/text.h"
 
+#define S3_BUCKET_SIZE 256
 #define S3_REGION_SIZE 64
 
 /* Borrows from the URL. The key may be empty, and is taken as it stands: '%' escapes nothing. */

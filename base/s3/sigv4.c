@@ -200,7 +200,8 @@ bool sigv4_sign(const struct sigv4_request *request, const struct sigv4_signer *
 {
     struct buffer names = {0};
     for (size_t i = 0; i < request->header_count; i++)
-        buffer_printf(&names, "%s%.*s", i > 0 ? ";" : "", TEXT_ARGS(request->headers[i].name));
+        if (i == 0 || !text_equals(request->headers[i].name, request->headers[i - 1].name))
+            buffer_printf(&names, "%s%.*s", i > 0 ? ";" : "", TEXT_ARGS(request->headers[i].name));
     struct sigv4_claim claim = {.region = signer->region,
                                 .time = header_of(request, TEXT("x-amz-date")),
                                 .signed_headers = buffer_text(&names)};

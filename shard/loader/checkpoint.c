@@ -128,7 +128,7 @@ static struct source_file *find_by_listing(struct loader_source *source,
 {
     struct name_list list = {0};
     const char *found = NULL;
-    bool ok = source->ops->list(source, false, &list, err);
+    bool ok = source->ops->list(source, false, cancel, &list, err);
     name_list_sort(&list);
     ok = ok && (pick_only_head(&list, &found, err) || error_wrap(err, "%s", source->folder));
     if (ok && !found)
@@ -162,19 +162,32 @@ struct source_file *checkpoint_find_head(struct loader_source *source, const str
     return NULL;
 }
 
+static bool holds_files(struct loader_source *source, const struct cancel *cancel)
+{
+    struct name_list list = {0};
+    struct error ignored;
+    if (source->ops->list)
+        source->ops->list(source, true, cancel, &list, &ignored);
+    bool found = list.count > 0;
+    name_list_free(&list);
+    return found;
+}
+
 /* A URL with no slash at its end may still be a folder's. If not, the first failure stands. */
-static void look_in_folder(struct checkpoint *model, const char *location,
+static bool look_in_folder(struct checkpoint *model, const char *location,
                            const struct cancel *cancel)
 {
     struct error as_folder;
     struct loader_source *folder =
         source_create(location, true, model->source->options, &as_folder);
-    if (folder && (model->head.file = checkpoint_find_head(folder, cancel, &as_folder))) {
+    if (folder && ((model->head.file = checkpoint_find_head(folder, cancel, &as_folder)) ||
+                   holds_files(folder, cancel))) {
         source_destroy(model->source);
         model->source = folder;
-        return;
+        return true;
     }
     source_destroy(folder);
+    return false;
 }
 
 bool checkpoint_locate(struct checkpoint *model, const char *location,
@@ -189,10 +202,9 @@ bool checkpoint_locate(struct checkpoint *model, const char *location,
         return true;
     enum tensor_format format;
     model->head.file = source_open(model->source, leaf, cancel, err);
-    if (!model->head.file && source_lacks_file(model->source, err) &&
-        !checkpoint_format_of(leaf, &format))
-        look_in_folder(model, location, cancel);
-    return model->head.file;
+    return model->head.file ||
+           (source_lacks_file(model->source, err) && !checkpoint_format_of(leaf, &format) &&
+            look_in_folder(model, location, cancel));
 }
 
 bool checkpoint_read(struct checkpoint *model, const struct cancel *cancel, struct error *err)

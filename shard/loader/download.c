@@ -93,9 +93,13 @@ static bool choose_names(struct run *run, struct error *err)
     struct name_list *names = &run->download->names;
     if (source->leaf)
         return add_head_and_shards(run, err);
-    if (source->ops->list)
-        return source->ops->list(source, true, names, err) &&
-               (names->count || error_set(err, ERROR_NOT_FOUND, "%s is empty", source->folder));
+    if (source->ops->list) {
+        if (source->ops->list(source, true, run->download->cancel, names, err))
+            return names->count || error_set(err, ERROR_NOT_FOUND, "%s is empty", source->folder);
+        /* One who may not list may still read. */
+        if (!source->may_hide_files || err->kind != ERROR_FORBIDDEN || names->count > 0)
+            return false;
+    }
 
     struct checkpoint_file *head = &run->model->head;
     if (!head->file && !(head->file = checkpoint_find_head(source, run->download->cancel, err)))

@@ -9,7 +9,9 @@
 #include "base/clock.h"
 #include "base/list.h"
 #include "base/secret.h"
+#include "base/web_call.h"
 #include "shard/loader/byteranges.h"
+#include "shard/loader/http_service.h"
 
 #define REDIRECTS_MAX 10
 #define DISCARD_MAX MIB /* Of the body of an error or a redirect. */
@@ -236,7 +238,8 @@ static bool fail_with_status(struct exchange *exchange)
         reason = TEXT("there is no such file");
     return error_set(exchange->err, kind, "the server answered %ld%s%.*s%s", status,
                      reason.length ? ": " : "", TEXT_ARGS(reason),
-                     kind == ERROR_FORBIDDEN ? "; " CREDENTIALS_ADVICE : "");
+                     kind == ERROR_FORBIDDEN && !exchange->get->service ? "; " CREDENTIALS_ADVICE
+                                                                        : "");
 }
 
 static bool fail_with_code(struct exchange *exchange, CURLcode code)
@@ -256,6 +259,25 @@ static bool is_redirect(long status)
     return (status >= 301 && status <= 303) || status == 307 || status == 308;
 }
 
+/* True for a redirect that is to be followed. */
+static bool judge_status(struct exchange *exchange)
+{
+    struct http_get *get = exchange->get;
+    enum s3_advice advice = S3_UNKNOWN;
+    if (get->service && get->trusted) {
+        struct s3_refusal refusal = {(int)exchange->status,
+                                     header(exchange, "x-amz-bucket-region"),
+                                     header(exchange, "Date"),
+                                     {exchange->complaint, exchange->complaint_length}};
+        advice = get->service->judge(get->service, &refusal, &get->mendings, exchange->err);
+    }
+    if (advice == S3_UNKNOWN)
+        return is_redirect(exchange->status) || fail_with_status(exchange);
+    get->reply.hopeless = advice == S3_FINAL;
+    get->reply.mended = advice == S3_MENDED;
+    return false;
+}
+
 /* True for the file's bytes, and for a redirect. */
 static bool conclude(struct exchange *exchange, CURLcode code)
 {
@@ -270,7 +292,7 @@ static bool conclude(struct exchange *exchange, CURLcode code)
     if (exchange->status == 416 && get->start == 0 && get->end == 1)
         return !get->check || get->check(get, exchange->err);
     if (!carries_file(exchange))
-        return is_redirect(exchange->status) || fail_with_status(exchange);
+        return judge_status(exchange);
     if (get->reply.had_parts && !byteranges_finish(&exchange->parts))
         return refuse_parts(exchange);
     if (get->end && get->start < exchange->body_end)
@@ -307,9 +329,9 @@ static bool add_line(struct curl_slist **lines, const char *line)
     return longer != NULL;
 }
 
-static bool add_users_headers(const struct loader_options *options, struct curl_slist **lines)
+static bool add_users_headers(const struct loader_options *options, bool send_token,
+                              struct curl_slist **lines)
 {
-    bool send_token = options->token.length > 0;
     for (size_t i = 0; i < options->header_count; i++) {
         if (!add_line(lines, options->headers[i]))
             return false;
@@ -333,7 +355,21 @@ static bool list_headers(const struct loader_options *options, const struct http
     bool ok = add_line(lines, "Accept-Encoding: identity") &&
               (!get->end || add_line(lines, get->ranges ? get->ranges : range)) &&
               (!get->condition || add_line(lines, get->condition));
-    return ok && (!get->trusted || add_users_headers(options, lines));
+    return ok && (!get->trusted ||
+                  add_users_headers(options, options->token.length > 0 && !get->service, lines));
+}
+
+static bool authorize(struct http_get *get, const char *url, struct curl_slist **lines,
+                      struct error *err)
+{
+    if (!get->service || !get->trusted)
+        return true;
+    struct buffer added = {0};
+    bool ok = get->service->authorize(get->service, url, get->cancel, &added, err) &&
+              (header_lines_append(lines, buffer_text(&added)) || error_no_memory(err));
+    get->reply.hopeless = !ok && err->kind == ERROR_INVALID;
+    secret_free(&added);
+    return ok;
 }
 
 static bool show_certificate(CURL *easy, const struct loader_options *options, bool trusted)
@@ -349,9 +385,14 @@ static bool exchange_once(const struct http_client *client, const struct channel
     struct exchange exchange = {.get = get, .easy = easy, .err = err};
     get->reply = (struct http_reply){0};
     struct curl_slist *lines = NULL;
+    const char *url = get->redirected ? get->redirected : get->url;
+    if (!authorize(get, url, &lines, err)) {
+        curl_slist_free_all(lines);
+        return false;
+    }
     bool ok = list_headers(client->options, get, &lines) &&
               show_certificate(easy, client->options, get->trusted) &&
-              !curl_easy_setopt(easy, CURLOPT_URL, get->redirected ? get->redirected : get->url);
+              !curl_easy_setopt(easy, CURLOPT_URL, url);
     curl_easy_setopt(easy, CURLOPT_HTTPHEADER, lines);
     curl_easy_setopt(easy, CURLOPT_WRITEDATA, &exchange);
     curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, exchange.detail);

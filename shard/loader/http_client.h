@@ -10,6 +10,7 @@
 #define VALIDATOR_SIZE 512
 #define RELEASE_NAME_SIZE 256
 
+struct http_service;
 struct http_client; /* Keeps connections between requests. Shared by all threads. */
 
 /* Absent validators are "". */
@@ -28,11 +29,13 @@ struct http_reply {
     bool had_parts;
     bool just_modified; /* Within the second of the reply. */
     bool hopeless;      /* After a failure: asking this server again would not help. */
+    bool mended;        /* After a failure: its cause is put right, so ask again at once. */
     uint64_t retry_after_ms;
 };
 
 struct http_get {
     const char *url;
+    struct http_service *service; /* Or NULL. It has a say where the request is trusted. */
     bool trusted; /* The user's headers and credentials go along, until a redirect leaves the
                      server. */
     const char *condition; /* One more header line, or NULL. */
@@ -50,7 +53,8 @@ struct http_get {
     bool (*skip)(struct http_get *get, uint64_t offset);
 
     struct http_reply reply;
-    char *redirected; /* Where redirects led, or NULL. The caller frees it, after failure too. */
+    unsigned mendings; /* The service's, over all tries. */
+    char *redirected;  /* Where redirects led, or NULL. The caller frees it, after failure too. */
 };
 
 /* Borrows the options. The caller owns the result; on failure returns NULL and fills err. */

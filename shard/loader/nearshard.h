@@ -57,11 +57,16 @@ nearshard_model *nearshard_model_new(void);
  *   client_key   its PEM key, unless that file has it ($NEARSHARD_CLIENT_KEY)
  *   ca_file      PEM certificates to trust instead of the system's ($NEARSHARD_CA_FILE)
  *   direct_io    "auto" (for what is not in the page cache), "always" or "never"
- *   unversioned  "1" accepts a server that sends neither ETag nor Last-Modified */
+ *   unversioned  "1" accepts a server that sends neither ETag nor Last-Modified
+ *   s3_endpoint  where s3:// lives ($AWS_ENDPOINT_URL_S3, $AWS_ENDPOINT_URL, the profile's, or AWS)
+ *   s3_region, s3_profile  in place of those of the environment
+ *   s3_addressing          "auto", "path" or "virtual"
+ *   s3_anonymous           "1" signs no request
+ *   s3_instance_metadata   "1" asks EC2's instance metadata if there are no other credentials */
 nearshard_status nearshard_model_set(nearshard_model *model, const char *option, const char *value);
-/* Reads the headers at a path or an http(s) URL: a .safetensors, .safetensors.index.json, .gguf or
- * .npy file, or a model's folder. This fixes the version of each file for all the model's loads.
- * After a failure the model may be opened again. */
+/* Reads the headers at a path or a URL (http, https, s3): a .safetensors, .safetensors.index.json,
+ * .gguf or .npy file, or a model's folder. This fixes the version of each file for all the model's
+ * loads. After a failure the model may be opened again. */
 nearshard_status nearshard_model_open(nearshard_model *model, const char *location);
 /* Ends the opening and every load of this model, now and later. Safe in a signal handler. */
 void nearshard_model_cancel(nearshard_model *model);

@@ -19,6 +19,8 @@ static const struct number_option {
     {"retries", offsetof(struct loader_options, retries), 6, 0, LOADER_RETRIES_MAX},
     {"timeout_ms", offsetof(struct loader_options, timeout_ms), 30 * SECOND_MS, 1, DAY_MS},
     {"unversioned", offsetof(struct loader_options, unversioned), 0, 0, 1},
+    {"s3_anonymous", offsetof(struct loader_options, s3_anonymous), 0, 0, 1},
+    {"s3_instance_metadata", offsetof(struct loader_options, s3_instance_metadata), 0, 0, 1},
 };
 
 static const struct path_option {
@@ -31,6 +33,22 @@ static const struct path_option {
     {"client_key", offsetof(struct loader_options, client_key), "NEARSHARD_CLIENT_KEY"},
     {"token_file", offsetof(struct loader_options, token_file), NULL},
 };
+
+/* The source that uses one judges it. */
+static const struct string_option {
+    const char *name;
+    size_t offset;
+} strings[] = {
+    {"s3_endpoint", offsetof(struct loader_options, s3_endpoint)},
+    {"s3_region", offsetof(struct loader_options, s3_region)},
+    {"s3_addressing", offsetof(struct loader_options, s3_addressing)},
+    {"s3_profile", offsetof(struct loader_options, s3_profile)},
+};
+
+static char **string_of(struct loader_options *options, const struct string_option *option)
+{
+    return (char **)((char *)options + option->offset);
+}
 
 static char **path_of(struct loader_options *options, const struct path_option *option)
 {
@@ -53,6 +71,8 @@ void loader_options_free(struct loader_options *options)
 {
     for (size_t i = 0; i < COUNT_OF(paths); i++)
         free(*path_of(options, &paths[i]));
+    for (size_t i = 0; i < COUNT_OF(strings); i++)
+        free(*string_of(options, &strings[i]));
     secret_free(&options->token);
     for (size_t i = 0; i < options->header_count; i++)
         free(options->headers[i]);
@@ -89,17 +109,22 @@ static bool add_header(struct loader_options *options, const char *line, struct 
     return true;
 }
 
+static bool replace(char **field, const char *value, struct error *err)
+{
+    char *copy = strdup(value);
+    if (!copy)
+        return error_no_memory(err);
+    free(*field);
+    *field = copy;
+    return true;
+}
+
 static bool set_path(struct loader_options *options, const struct path_option *option,
                      const char *path, struct error *err)
 {
     if (access(path, R_OK) != 0)
         return error_set(err, ERROR_INVALID, "%s: cannot read '%s'", option->name, path);
-    char *copy = strdup(path);
-    if (!copy)
-        return error_no_memory(err);
-    free(*path_of(options, option));
-    *path_of(options, option) = copy;
-    return true;
+    return replace(path_of(options, option), path, err);
 }
 
 static bool set_token(struct loader_options *options, const char *value, struct error *err)
@@ -138,6 +163,9 @@ bool loader_options_set(struct loader_options *options, const char *name, const 
     for (size_t i = 0; i < COUNT_OF(paths); i++)
         if (strcmp(name, paths[i].name) == 0)
             return set_path(options, &paths[i], value, err);
+    for (size_t i = 0; i < COUNT_OF(strings); i++)
+        if (strcmp(name, strings[i].name) == 0)
+            return replace(string_of(options, &strings[i]), value, err);
     if (strcmp(name, "header") == 0)
         return add_header(options, value, err);
     if (strcmp(name, "token") == 0)
@@ -147,7 +175,8 @@ bool loader_options_set(struct loader_options *options, const char *name, const 
     return error_set(err, ERROR_INVALID,
                      "there is no option '%s'; the options are threads, connections, retries, "
                      "timeout_ms, header, token, token_file, client_cert, client_key, ca_file, "
-                     "direct_io and unversioned",
+                     "direct_io, unversioned, s3_endpoint, s3_region, s3_addressing, s3_profile, "
+                     "s3_anonymous and s3_instance_metadata",
                      name);
 }
 

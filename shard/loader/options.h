@@ -18,9 +18,11 @@ enum direct_io {
 };
 
 struct loader_options {
-    uint64_t threads, connections, retries, timeout_ms, unversioned;
+    uint64_t threads, connections, retries, timeout_ms, unversioned, s3_anonymous,
+        s3_instance_metadata;
     enum direct_io direct_io;
     char *ca_file, *client_cert, *client_key, *token_file;
+    char *s3_endpoint, *s3_region, *s3_addressing, *s3_profile;
     struct buffer token;
     char *headers[LOADER_HEADERS_MAX];
     size_t header_count;

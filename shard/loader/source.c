@@ -38,7 +38,10 @@ struct loader_source *source_create(const char *location, bool as_folder,
         return create_from_file_url(rest, options, err);
     if (text_equals_nocase(scheme, TEXT("http")) || text_equals_nocase(scheme, TEXT("https")))
         return http_source_create(location, as_folder, options, err);
-    error_set(err, ERROR_INVALID, "cannot load from %.*s://; give a path or an http(s) URL",
+    if (text_equals_nocase(scheme, TEXT("s3")))
+        return s3_source_create(location, as_folder, options, err);
+    error_set(err, ERROR_INVALID,
+              "cannot load from %.*s://; give a path, an http(s) URL or s3://BUCKET/KEY",
               TEXT_ARGS(scheme));
     return NULL;
 }
@@ -54,8 +57,7 @@ void source_destroy(struct loader_source *source)
 
 bool source_lacks_file(const struct loader_source *source, const struct error *err)
 {
-    /* S3 answers 403 for a missing file to those who may not list its folder. */
-    return err->kind == ERROR_NOT_FOUND || (err->kind == ERROR_FORBIDDEN && !source->ops->list);
+    return err->kind == ERROR_NOT_FOUND || (err->kind == ERROR_FORBIDDEN && source->may_hide_files);
 }
 
 size_t source_pick_workers(uint64_t asked, uint64_t stand_in, size_t per_core, size_t least,

@@ -40,16 +40,18 @@ struct loader_source_ops {
      * each read proves it. */
     bool (*confirm)(struct source_file *file, const struct cancel *cancel, struct error *err);
     /* The files that are not hidden, and those of subfolders if `deep`. NULL if it cannot. */
-    bool (*list)(struct loader_source *source, bool deep, struct name_list *out, struct error *err);
+    bool (*list)(struct loader_source *source, bool deep, const struct cancel *cancel,
+                 struct name_list *out, struct error *err);
     void (*destroy)(struct loader_source *source);
 };
 
 struct loader_source {
     const struct loader_source_ops *ops;
     struct loader_options *options;
-    char *folder;   /* For messages, so without secrets. Empty, or ends in '/'. */
-    char *leaf;     /* The file that the location named; NULL if it named the folder. */
-    size_t workers; /* How many reads to have in flight. */
+    char *folder;        /* For messages, so without secrets. Empty, or ends in '/'. */
+    char *leaf;          /* The file that the location named; NULL if it named the folder. */
+    bool may_hide_files; /* S3 answers 403 for a missing file to those who may not list. */
+    size_t workers;      /* How many reads to have in flight. */
 };
 
 /* Borrows the options, and may add credentials to them. With `as_folder`, a location that could be
@@ -90,6 +92,8 @@ struct loader_source *local_source_create(const char *path, struct loader_option
                                           struct error *err);
 struct loader_source *http_source_create(const char *url, bool as_folder,
                                          struct loader_options *options, struct error *err);
+struct loader_source *s3_source_create(const char *url, bool as_folder,
+                                       struct loader_options *options, struct error *err);
 /* The first count that is not 0, or else `per_core` for each usable core, within the bounds. */
 size_t source_pick_workers(uint64_t asked, uint64_t stand_in, size_t per_core, size_t least,
                            size_t most);

@@ -10,6 +10,7 @@
 
 #include "base/clock.h"
 #include "shard/loader/cluster.h"
+#include "shard/loader/http_service.h"
 #include "shard/ring.h"
 
 #define PROBE_SIZE (16 * KIB) /* Most headers fit, and then opening takes one round trip. */
@@ -25,7 +26,8 @@
 struct http_source {
     struct loader_source base;
     struct http_client *client;
-    struct url_parts url; /* Its query goes with every file. */
+    struct http_service *service; /* NULL for a plain server, or a node. */
+    struct url_parts url;         /* Its query goes with every file. */
     atomic_bool has_answered;
     _Atomic enum {
         SEVERAL_UNTRIED,
@@ -137,7 +139,11 @@ static void write_request(const struct fetch *fetch, const char *server, struct 
                           struct buffer *condition)
 {
     const struct http_file *file = fetch->file;
-    if (!fetch->cut_by_node) {
+    struct http_service *service = fetch->source->service;
+    if (service) {
+        service->append_server(service, url);
+        buffer_append_text(url, buffer_text(&file->path));
+    } else if (!fetch->cut_by_node) {
         buffer_printf(url, "%s%s%s", server, file->path.data, fetch->source->url.query);
     } else {
         /* This route refuses a query that it does not know. */
@@ -161,6 +167,7 @@ static bool try_server(struct fetch *fetch, const char *server, struct error *er
     struct buffer condition = {0};
     write_request(fetch, server, &url, &condition);
     get->url = url.data;
+    get->service = fetch->source->service;
     get->condition = condition.data;
     get->trusted = true;
     free(get->redirected);
@@ -262,22 +269,14 @@ static bool try_nodes(struct fetch *fetch, struct error *err)
     return true;
 }
 
-static bool pause_for(uint64_t ms, const struct cancel *cancel, struct error *err)
-{
-    for (uint64_t end = clock_ms() + ms, now; (now = clock_ms()) < end;) {
-        if (!cancel_check(cancel, err))
-            return false;
-        clock_sleep_ms(min_u64(end - now, CANCEL_POLL_MS));
-    }
-    return true;
-}
-
 /* After a failure that `err` describes. False if it is final. */
 static bool back_off(struct fetch *fetch, struct error *err)
 {
     const struct http_reply *reply = &fetch->get.reply;
     if (reply->hopeless || err->kind == ERROR_CHANGED || is_final(err))
         return false;
+    if (reply->mended)
+        return true;
     uint64_t retries = fetch->source->base.options->retries;
     if (!atomic_load(&fetch->source->has_answered) && !reply->retry_after_ms)
         retries = divide_up(retries, 2); /* A mistyped address should fail soon. */
@@ -287,8 +286,8 @@ static bool back_off(struct fetch *fetch, struct error *err)
     uint64_t wait =
         min_u64((uint64_t)BACKOFF_FIRST_MS << min_u64(fetch->failures - 1, 20), BACKOFF_MAX_MS);
     wait -= clock_ns() / 1000 % (wait / 4); /* Workers that failed together return apart. */
-    return pause_for(max_u64(wait, min_u64(reply->retry_after_ms, RETRY_AFTER_MAX_MS)),
-                     fetch->get.cancel, err);
+    return cancel_pause(fetch->get.cancel,
+                        max_u64(wait, min_u64(reply->retry_after_ms, RETRY_AFTER_MAX_MS)), err);
 }
 
 static bool fetch_parcel(struct http_file *file, struct parcel *parcel, struct error *err)
@@ -366,10 +365,10 @@ static bool probe_settled(struct fetch *fetch, struct error *err)
 {
     const struct http_get *get = &fetch->get;
     for (int waits = 0; probe(fetch, err); waits++) {
-        if (!get->reply.just_modified || get->reply.from_node ||
+        if (!get->reply.just_modified || get->reply.from_node || get->service ||
             get->start == get->reply.version.size || waits == 2)
             return true;
-        if (!pause_for(SECOND_MS, get->cancel, err))
+        if (!cancel_pause(get->cancel, SECOND_MS, err))
             break;
     }
     return false;
@@ -429,7 +428,7 @@ static bool adopt_probe(struct fetch *fetch, struct error *err)
         file->redirected = get->redirected;
         file->redirect_is_trusted = get->trusted;
         get->redirected = NULL;
-    } else if (get->reply.from_node && is_strong(file->version.etag)) {
+    } else if (get->reply.from_node && !source->service && is_strong(file->version.etag)) {
         join_cluster(source, file, get->cancel);
         if (get->reply.object_hash)
             file->object_hash = get->reply.object_hash;
@@ -522,6 +521,8 @@ static void http_destroy(struct loader_source *base)
     struct http_source *source = CONTAINER_OF(base, struct http_source, base);
     client_cluster_destroy(source->cluster);
     http_client_destroy(source->client);
+    if (source->service)
+        source->service->destroy(source->service);
     pthread_mutex_destroy(&source->lock);
     url_parts_free(&source->url);
     free(source);
@@ -535,24 +536,56 @@ static const struct loader_source_ops http_ops = {
     .destroy = http_destroy,
 };
 
+static bool service_list(struct loader_source *base, bool deep, const struct cancel *cancel,
+                         struct name_list *out, struct error *err)
+{
+    struct http_service *service = CONTAINER_OF(base, struct http_source, base)->service;
+    return service->list(service, base->folder, deep, cancel, out, err);
+}
+
+static const struct loader_source_ops service_ops = {
+    .open = http_open,
+    .close = http_close,
+    .read = http_read,
+    .confirm = http_confirm,
+    .list = service_list,
+    .destroy = http_destroy,
+};
+
 static bool name_source(struct http_source *source, struct error *err)
 {
     struct loader_source *base = &source->base;
-    return ((base->folder = url_shown_folder(&source->url)) &&
-            (!*source->url.leaf || (base->leaf = url_decoded_leaf(&source->url)))) ||
-           error_no_memory(err);
+    if (!(base->folder = url_shown_folder(&source->url)) ||
+        (*source->url.leaf && !(base->leaf = url_decoded_leaf(&source->url))))
+        return error_no_memory(err);
+    struct text decoded;
+    if (source->service && text_percent_decode(text_of(base->folder), base->folder, &decoded))
+        base->folder[decoded.length] = '\0';
+    return true;
 }
 
 struct loader_source *http_source_create(const char *url, bool as_folder,
                                          struct loader_options *options, struct error *err)
 {
+    return http_service_source_create(NULL, url, as_folder, options, err);
+}
+
+struct loader_source *http_service_source_create(struct http_service *service, const char *url,
+                                                 bool as_folder, struct loader_options *options,
+                                                 struct error *err)
+{
     struct http_source *source = calloc(1, sizeof *source);
     if (!source) {
+        if (service)
+            service->destroy(service);
         error_no_memory(err);
         return NULL;
     }
     pthread_mutex_init(&source->lock, NULL);
-    source->base.ops = &http_ops;
+    source->service = service;
+    source->several_ranges = service ? SEVERAL_FAIL : SEVERAL_UNTRIED;
+    source->base.ops = service ? &service_ops : &http_ops;
+    source->base.may_hide_files = true;
     source->base.options = options;
     /* A far server limits each connection, so even a small machine needs many. */
     source->base.workers = source_pick_workers(options->connections, options->threads, 2, 32, 64);

@@ -249,9 +249,10 @@ static bool list_folder(int root, const char *prefix, int depth, struct name_lis
 }
 /* NOLINTEND(misc-no-recursion) */
 
-static bool local_list(struct loader_source *base, bool deep, struct name_list *out,
-                       struct error *err)
+static bool local_list(struct loader_source *base, bool deep, const struct cancel *cancel,
+                       struct name_list *out, struct error *err)
 {
+    (void)cancel;
     int root = CONTAINER_OF(base, struct local_source, base)->folder_fd;
     return list_folder(root, "", deep ? 0 : -1, out, err) || error_wrap(err, "%s", base->folder);
 }

@@ -16,8 +16,8 @@
 #define PROGRESS_MS 100
 
 struct load {
-    const char *output, *direct_io;
-    bool measure, json, unversioned;
+    const char *output, *direct_io, *s3_endpoint, *s3_region, *s3_addressing, *s3_profile;
+    bool measure, json, unversioned, s3_anonymous, s3_instance_metadata;
     uint64_t memory_limit;
     struct option_values headers;
     struct loader_options options;
@@ -237,6 +237,8 @@ static bool apply_options(struct load *load, struct error *err)
 {
     struct loader_options *options = &load->options;
     options->unversioned = load->unversioned;
+    options->s3_anonymous = load->s3_anonymous;
+    options->s3_instance_metadata = load->s3_instance_metadata;
     for (size_t i = 0; i < load->headers.count; i++)
         if (!loader_options_set(options, "header", load->headers.items[i], err))
             return false;
@@ -244,7 +246,9 @@ static bool apply_options(struct load *load, struct error *err)
     const char *const strings[][2] = {
         {"token_file", given->token_file}, {"client_cert", given->client_cert},
         {"client_key", given->client_key}, {"ca_file", given->ca_file},
-        {"direct_io", load->direct_io},
+        {"direct_io", load->direct_io},    {"s3_endpoint", load->s3_endpoint},
+        {"s3_region", load->s3_region},    {"s3_addressing", load->s3_addressing},
+        {"s3_profile", load->s3_profile},
     };
     for (size_t i = 0; i < COUNT_OF(strings); i++)
         if (strings[i][1] && !loader_options_set(options, strings[i][0], strings[i][1], err))
@@ -302,6 +306,17 @@ static int run(int argc, char **argv)
          .help = "Bypass the page cache: auto (for cold files), always or never"},
         {"--unversioned", OPTION_SWITCH, &load.unversioned,
          .help = "Accept a server that sends neither ETag nor Last-Modified"},
+        {"--s3-endpoint", OPTION_STRING, &load.s3_endpoint, "URL",
+         .help = "Where s3:// lives; by default $AWS_ENDPOINT_URL, the profile's, or AWS"},
+        {"--s3-region", OPTION_STRING, &load.s3_region, "NAME",
+         .help = "The bucket's region; by default $AWS_REGION, or what the store names"},
+        {"--s3-addressing", OPTION_STRING, &load.s3_addressing, "STYLE",
+         .help = "Where the bucket's name goes: auto, path or virtual"},
+        {"--s3-profile", OPTION_STRING, &load.s3_profile, "NAME",
+         .help = "Take credentials from this profile of the shared AWS files"},
+        {"--s3-anonymous", OPTION_SWITCH, &load.s3_anonymous, .help = "Sign no S3 request"},
+        {"--s3-instance-metadata", OPTION_SWITCH, &load.s3_instance_metadata,
+         .help = "Ask EC2's instance metadata for credentials if there are no others"},
         JSON_OPTION(&load.json),
         {0},
     };
@@ -319,8 +334,9 @@ const struct command load_command = {
     .operands = "URL",
     .summary = "Load a file or a model in parallel, into a folder or into memory",
     .description =
-        "URL is a local path, or an http(s) URL of a nearshard node or any server with ranges. An "
-        "index or a split GGUF brings its shards. A local folder is copied whole; a server's "
+        "URL is a local path, s3://BUCKET/KEY, or an http(s) URL of a nearshard node or any server "
+        "with ranges. An index or a split GGUF brings its shards. A local folder or an S3 prefix "
+        "is copied whole; a server's "
         "folder gives its model's weights and the usual configuration and tokenizer files. Each "
         "file gets its name only when it is whole, and the same command resumes after any "
         "interruption.",

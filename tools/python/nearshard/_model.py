@@ -29,6 +29,12 @@ class SourceOptions(TypedDict, total=False):
     ca_file: Location | None
     direct_io: Literal["auto", "always", "never"] | None
     unversioned: bool | None
+    s3_endpoint: str | None
+    s3_region: str | None
+    s3_addressing: Literal["auto", "path", "virtual"] | None
+    s3_profile: str | None
+    s3_anonymous: bool | None
+    s3_instance_metadata: bool | None
 
 
 @dataclass(frozen=True)

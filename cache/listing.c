@@ -35,7 +35,7 @@ bool listing_wants(const struct listing *listing, struct text path, bool or_long
         (!or_longer && path.length < listing->prefix.length))
         return false;
     struct text group = listing_group_of(listing, path);
-    if (group.data)
+    if (group.length > 0)
         return sorts_after(group, listing->after);
     return or_longer ? compare_start(path, listing->after) >= 0 : sorts_after(path, listing->after);
 }
@@ -67,10 +67,8 @@ bool listing_add(struct listing *listing, const struct listing_entry *entry)
     if (listing->failed)
         return false;
     struct text group = listing_group_of(listing, entry->path);
-    struct listing_entry taken = *entry;
-    if (group.data)
-        taken = (struct listing_entry){.path = group};
-    taken.is_group = group.data != NULL;
+    struct listing_entry taken = group.length > 0 ? (struct listing_entry){.path = group} : *entry;
+    taken.is_group = group.length > 0;
     if (!listing_wants(listing, entry->path, false) ||
         text_equals(taken.path, buffer_text(&listing->last)))
         return true;

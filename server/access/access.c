@@ -64,15 +64,16 @@ static bool open_admin(struct access *access, struct error *err)
     return true;
 }
 
-static bool read_pull_secrets(struct policy *policy, const struct origin_settings *origin,
-                              struct error *err)
+static bool read_tokens(struct tokens *tokens, const struct string_list *files,
+                        const struct string_list *variables, const char *flag, const char *origin,
+                        struct error *err)
 {
-    for (size_t i = 0; i < origin->pull_secret_file.count; i++)
-        if (!tokens_add_file(&policy->pull_secrets, origin->pull_secret_file.items[i], err))
-            return error_wrap(err, "--origin-pull-secret-file: %s", origin->name);
-    for (size_t i = 0; i < origin->pull_secret_env.count; i++)
-        if (!tokens_add_variable(&policy->pull_secrets, origin->pull_secret_env.items[i], err))
-            return error_wrap(err, "--origin-pull-secret-env: %s", origin->name);
+    for (size_t i = 0; i < files->count; i++)
+        if (!tokens_add_file(tokens, files->items[i], err))
+            return error_wrap(err, "%s-file: %s", flag, origin);
+    for (size_t i = 0; i < variables->count; i++)
+        if (!tokens_add_variable(tokens, variables->items[i], err))
+            return error_wrap(err, "%s-env: %s", flag, origin);
     return true;
 }
 
@@ -91,13 +92,11 @@ static bool read_s3_keys(struct policy *policy, const struct origin_settings *or
 static bool open_policy(struct policy *policy, const struct origin_settings *origin, size_t index,
                         struct error *err)
 {
-    for (size_t i = 0; i < origin->client_token_file.count; i++)
-        if (!tokens_add_file(&policy->tokens, origin->client_token_file.items[i], err))
-            return error_wrap(err, "--origin-client-token-file: %s", origin->name);
-    for (size_t i = 0; i < origin->client_token_env.count; i++)
-        if (!tokens_add_variable(&policy->tokens, origin->client_token_env.items[i], err))
-            return error_wrap(err, "--origin-client-token-env: %s", origin->name);
-    if (!read_pull_secrets(policy, origin, err) || !read_s3_keys(policy, origin, err))
+    if (!read_tokens(&policy->tokens, &origin->client_token_file, &origin->client_token_env,
+                     "--origin-client-token", origin->name, err) ||
+        !read_tokens(&policy->pull_secrets, &origin->pull_secret_file, &origin->pull_secret_env,
+                     "--origin-pull-secret", origin->name, err) ||
+        !read_s3_keys(policy, origin, err))
         return false;
     if (origin->client_ca_file.count == 0)
         return true;

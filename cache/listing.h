@@ -4,6 +4,7 @@
 #define CACHE_LISTING_H
 
 #include "base/buffer.h"
+#include "base/cancel.h"
 #include "cache/object.h"
 
 #define LISTING_PAGE 1000
@@ -20,10 +21,11 @@ struct listing_entry {
 };
 
 struct listing {
-    struct text prefix;    /* Only paths that start with this, which need not end a folder. */
-    struct text after;     /* Only entries, groups too, whose path sorts after this. */
-    struct text delimiter; /* If not empty, paths with it after the prefix form groups. */
-    size_t limit;          /* Of entries, up to LISTING_PAGE; 0 means that too. */
+    struct text prefix;          /* Only paths that start with this, which need not end a folder. */
+    struct text after;           /* Only entries, groups too, whose path sorts after this. */
+    struct text delimiter;       /* If not empty, paths with it after the prefix form groups. */
+    size_t limit;                /* Of entries, up to LISTING_PAGE; 0 means that too. */
+    const struct cancel *cancel; /* Ends a wait for the origin; or NULL. */
 
     struct listing_entry *entries;
     size_t count;

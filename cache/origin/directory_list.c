@@ -128,6 +128,8 @@ static int compare_paths(const void *a, const void *b)
 
 static bool read_folder(struct walk *walk, struct folder *folder)
 {
+    if (!cancel_check(walk->listing->cancel, walk->err))
+        return false;
     if (folder->depth > DEPTH_MAX || ++walk->folders > PAGE_FOLDERS_MAX)
         return error_set(walk->err, ERROR_LIMIT,
                          "%s/%s lies more than %d folders deep, or after %d without files",

@@ -20,6 +20,7 @@ struct page_work {
     struct offload offload;
     struct node *node;
     struct list_page page;
+    struct cancel abandoned;
     struct origin *origin;       /* Either this, */
     struct documents *documents; /* or these two. */
     struct release_rights rights;
@@ -40,6 +41,7 @@ static bool can_match(struct text prefix)
 static bool fill_page(struct page_work *work, struct error *err)
 {
     struct listing *listing = &work->page.listing;
+    listing->cancel = &work->abandoned;
     if (work->page.max_keys == 0)
         return true;
     if (!work->origin)
@@ -70,6 +72,8 @@ static void destroy(struct offload *offload)
 static void close_request(void *state)
 {
     struct page_request *self = state;
+    if (self->offload)
+        cancel_request(&CONTAINER_OF(self->offload, struct page_work, offload)->abandoned);
     offload_close(self->offload);
     self->offload = NULL;
 }

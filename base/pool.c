@@ -1,35 +1,63 @@
 #include "base/pool.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/turns.h"
+
+#define URGENCY_LASTS_MS 100
 
 struct pool {
     pthread_mutex_t lock;
     pthread_cond_t has_work;
-    struct list queues[PRIORITY_COUNT];
+    struct turns turns;
+    atomic_size_t waiting;
+    struct turn_limits limits;
+    size_t beside_urgent;
+    uint64_t urgent_until_ms;
     bool stopping;
     size_t thread_count;
     pthread_t threads[];
 };
 
-static struct task *take_task(struct pool *pool)
+static struct turn_limits limits_now(const struct pool *pool)
 {
-    struct list *link = NULL;
-    pthread_mutex_lock(&pool->lock);
-    for (;;) {
-        for (size_t i = 0; i < PRIORITY_COUNT && !link; i++)
-            link = list_pop(&pool->queues[i]);
-        if (link || pool->stopping)
-            break;
-        pthread_cond_wait(&pool->has_work, &pool->lock);
-    }
-    pthread_mutex_unlock(&pool->lock);
-    return link ? CONTAINER_OF(link, struct task, link) : NULL;
+    struct turn_limits limits = pool->limits;
+    if (pool->turns.running[PRIORITY_URGENT] > 0 || clock_ms() < pool->urgent_until_ms)
+        limits.not_urgent = min_u64(limits.not_urgent, pool->beside_urgent);
+    return limits;
 }
 
-static void *work(void *pool)
+/* What the limits hold back is left to a thread that is running, so the others may stop. */
+static void *work(void *argument)
 {
-    for (struct task *task; (task = take_task(pool));)
+    struct pool *pool = argument;
+    pthread_mutex_lock(&pool->lock);
+    for (;;) {
+        enum priority priority;
+        struct list *link = turns_take(&pool->turns, limits_now(pool), &priority);
+        if (!link && pool->stopping)
+            break;
+        if (!link) {
+            pthread_cond_wait(&pool->has_work, &pool->lock);
+            continue;
+        }
+        pool->waiting--;
+        /* The limit may have risen since those behind it were queued. */
+        bool has_more =
+            priority != PRIORITY_URGENT && !list_is_empty(&pool->turns.queues[priority]);
+        pthread_mutex_unlock(&pool->lock);
+        if (has_more)
+            pthread_cond_signal(&pool->has_work);
+        struct task *task = CONTAINER_OF(link, struct task, link);
         task->run(task);
+        pthread_mutex_lock(&pool->lock);
+        pool->turns.running[priority]--;
+        if (priority == PRIORITY_URGENT)
+            pool->urgent_until_ms = clock_ms() + URGENCY_LASTS_MS;
+    }
+    pthread_mutex_unlock(&pool->lock);
     return NULL;
 }
 
@@ -42,8 +70,9 @@ struct pool *pool_create(const char *name, size_t threads, struct error *err)
     }
     pthread_mutex_init(&pool->lock, NULL);
     pthread_cond_init(&pool->has_work, NULL);
-    for (size_t i = 0; i < PRIORITY_COUNT; i++)
-        list_init(&pool->queues[i]);
+    turns_init(&pool->turns);
+    pool->limits = (struct turn_limits){threads, threads, threads};
+    pool->beside_urgent = threads;
     for (; pool->thread_count < threads; pool->thread_count++) {
         if (!thread_start(&pool->threads[pool->thread_count], name, work, pool, err)) {
             pool_destroy(pool);
@@ -71,7 +100,34 @@ void pool_destroy(struct pool *pool)
 void pool_submit(struct pool *pool, struct task *task, enum priority priority)
 {
     pthread_mutex_lock(&pool->lock);
-    list_append(&pool->queues[priority], &task->link);
+    pool->waiting++;
+    list_append(&pool->turns.queues[priority], &task->link);
     pthread_mutex_unlock(&pool->lock);
     pthread_cond_signal(&pool->has_work);
+}
+
+void pool_hasten(struct pool *pool, struct task *task, enum priority priority)
+{
+    pthread_mutex_lock(&pool->lock);
+    bool is_queued = list_is_linked(&task->link);
+    if (is_queued) {
+        list_remove(&task->link);
+        list_append(&pool->turns.queues[priority], &task->link);
+    }
+    pthread_mutex_unlock(&pool->lock);
+    if (is_queued)
+        pthread_cond_signal(&pool->has_work);
+}
+
+size_t pool_waiting(const struct pool *pool)
+{
+    return pool->waiting;
+}
+
+void pool_favour_urgent(struct pool *pool, size_t beside_urgent)
+{
+    pthread_mutex_lock(&pool->lock);
+    pool->limits.not_urgent = turns_beside_reserve(pool->limits.all, 4);
+    pool->beside_urgent = beside_urgent;
+    pthread_mutex_unlock(&pool->lock);
 }

@@ -10,8 +10,17 @@ struct pool;
 struct pool *pool_create(const char *name, size_t threads, struct error *err);
 /* Runs all that is queued, and all that this queues in turn, then frees. Accepts NULL. */
 void pool_destroy(struct pool *pool);
-/* Any thread. Tasks of one priority start in order. The task must not be queued already, and
- * must live until it runs. */
+/* Any thread. Tasks start as base/turns.h decides, and those of one priority in order. The task
+ * must not be queued already, and must live until it runs. */
 void pool_submit(struct pool *pool, struct task *task, enum priority priority);
+/* Any thread. Moves the task to the end of a more urgent queue, if it is still queued. */
+void pool_hasten(struct pool *pool, struct task *task, enum priority priority);
+/* Any thread. How many tasks are queued and have not started. */
+size_t pool_waiting(const struct pool *pool);
+
+/* Before the first task. Keeps a quarter of the threads for urgent tasks. While there are such
+ * tasks, and for 100 ms after, at most `beside_urgent` others run at once, so that few of them are
+ * ahead in a device's own queue. */
+void pool_favour_urgent(struct pool *pool, size_t beside_urgent);
 
 #endif

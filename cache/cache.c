@@ -11,8 +11,11 @@
 #include "cache/prefetch.h"
 #include "cache/purges.h"
 #include "cache/ram/rows.h"
+#include "cache/throttle.h"
 
 #define HOUSEKEEPING_MS 100
+/* For each disk, while rows are read. With two, one is checked while the other is read. */
+#define BULK_READS_BESIDE_ROWS 2
 
 static void keep_house(struct timer *timer)
 {
@@ -45,9 +48,13 @@ static bool open_ram(struct cache *cache, struct error *err)
 static bool open_disks(struct cache *cache, struct error *err)
 {
     const struct settings *settings = cache->settings;
-    return settings->disk.count == 0 ||
-           ((cache->store = store_open(&settings->disk, &cache->budget, err)) &&
-            (cache->disk_readers = pool_create("disk-read", settings->disk_threads, err)));
+    if (settings->disk.count == 0)
+        return true;
+    if (!(cache->store = store_open(&settings->disk, &cache->budget, err)) ||
+        !(cache->disk_readers = pool_create("disk-read", settings->disk_threads, err)))
+        return false;
+    pool_favour_urgent(cache->disk_readers, BULK_READS_BESIDE_ROWS * settings->disk.count);
+    return true;
 }
 
 static bool open_origins(struct cache *cache, struct error *err)
@@ -55,7 +62,8 @@ static bool open_origins(struct cache *cache, struct error *err)
     const struct origin_list *list = &cache->settings->origin;
     struct key name;
     cache->origins = calloc(list->count + 1, sizeof *cache->origins);
-    if (!cache->origins || !key_random(&name))
+    cache->approaches = calloc(list->count + 1, sizeof *cache->approaches);
+    if (!cache->origins || !cache->approaches || !key_random(&name))
         return error_no_memory(err);
     char digits[KEY_HEX_SIZE];
     hex_encode(&name, sizeof name, digits);
@@ -74,6 +82,13 @@ static bool start_background(struct cache *cache, struct error *err)
     if (!cache->loop)
         return false;
     loop_call(cache->loop, start_housekeeping, cache);
+    for (size_t i = 0; i < cache->origin_count; i++) {
+        const struct origin *origin = &cache->origins[i];
+        uint64_t rate = origin->settings->bulk_rate;
+        if (rate > 0 &&
+            !(cache->approaches[i].throttle = throttle_create(origin->source, cache->loop, rate)))
+            return error_no_memory(err);
+    }
     cache->prefetcher = prefetcher_create(cache);
     return cache->prefetcher || error_no_memory(err);
 }
@@ -108,8 +123,10 @@ static void stop_threads(struct cache *cache)
         cache->peers->stop(cache->peers);
     prefetcher_destroy(cache->prefetcher);
     pool_destroy(cache->disk_readers);
-    for (size_t i = 0; i < cache->origin_count; i++)
+    for (size_t i = 0; i < cache->origin_count; i++) {
+        throttle_destroy(cache->approaches[i].throttle);
         origin_close(&cache->origins[i]);
+    }
     if (cache->peers)
         cache->peers->source.close(&cache->peers->source);
     purges_close(cache->purges);
@@ -129,6 +146,7 @@ void cache_close(struct cache *cache)
     slabs_destroy(cache->slabs);
     hash_table_free(&cache->versions.table);
     pthread_mutex_destroy(&cache->versions.lock);
+    free(cache->approaches);
     free(cache->origins);
     free(cache);
 }

@@ -6,6 +6,7 @@
 #include "cache/disk/store.h"
 #include "cache/parts.h"
 #include "cache/purges.h"
+#include "cache/throttle.h"
 #include "cache/waiter.h"
 
 struct fill_state {
@@ -18,6 +19,29 @@ struct fill_state {
 static struct fill_state *state_of(struct fill *fill)
 {
     return CONTAINER_OF(fill, struct fill_state, fill);
+}
+
+static struct backlog *backlog_of(const struct version *version, const struct fill_plan *plan)
+{
+    return plan->try_disk ? &version->cache->disk_backlog : &approach_to(version->origin)->fills;
+}
+
+static atomic_size_t *tally_of(const struct fill_state *state)
+{
+    return &backlog_of(state->fill.version, &state->plan)->reads[state->plan.priority];
+}
+
+bool fill_is_crowded(const struct version *version, const struct fill_plan *plan)
+{
+    return backlog_is_full(backlog_of(version, plan), plan->priority, version->cache->settings);
+}
+
+void fill_hasten(struct fill *fill, enum priority priority)
+{
+    struct pool *disk_readers = fill->version->cache->disk_readers;
+    fill->priority = priority;
+    if (disk_readers)
+        pool_hasten(disk_readers, &state_of(fill)->disk_read, priority);
 }
 
 struct fill *fill_create(struct piece *piece, const struct fill_plan *plan)
@@ -38,6 +62,7 @@ struct fill *fill_create(struct piece *piece, const struct fill_plan *plan)
     piece->fill = &state->fill;
     piece->tier = plan->try_disk ? TIER_DISK : TIER_ORIGIN;
     piece->is_foreign = !plan->is_owned;
+    ++*tally_of(state);
     metric_add(METRIC_FILLS, 1);
     return &state->fill;
 }
@@ -45,6 +70,7 @@ struct fill *fill_create(struct piece *piece, const struct fill_plan *plan)
 void fill_discard(struct fill *fill)
 {
     struct fill_state *state = state_of(fill);
+    --*tally_of(state);
     metric_add(METRIC_FILLS, -1);
     piece_release(state->piece);
     free(state);
@@ -195,7 +221,11 @@ void fills_ask_origin(const struct version *version, struct list *fills)
     struct origin *origin = version->origin;
     if (version->frozen == 0 ||
         version->generation >= purges_generation(origin->cache->purges, origin, version->path)) {
-        origin->source->fetch(origin->source, fills);
+        struct throttle *throttle = approach_to(origin)->throttle;
+        if (throttle)
+            throttle_fetch(throttle, fills);
+        else
+            origin->source->fetch(origin->source, fills);
         return;
     }
     for (struct list *link; (link = list_pop(fills));)
@@ -228,7 +258,8 @@ static void send_to_source(struct list *fills)
 
 static void read_from_disk(struct task *task)
 {
-    struct fill *fill = &CONTAINER_OF(task, struct fill_state, disk_read)->fill;
+    struct fill_state *state = CONTAINER_OF(task, struct fill_state, disk_read);
+    struct fill *fill = &state->fill;
     if (fill_abandon(fill))
         return;
     struct version *version = fill->version;
@@ -240,6 +271,9 @@ static void read_from_disk(struct task *task)
         fill_finish(fill);
         return;
     }
+    --*tally_of(state);
+    state->plan.try_disk = false;
+    ++*tally_of(state);
     struct list alone;
     list_init(&alone);
     list_append(&alone, &fill->link);

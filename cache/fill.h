@@ -13,6 +13,10 @@ struct fill_plan {
     bool is_owned; /* They belong on this node's disk. */
 };
 
+/* Whether a fill with this plan would join a queue that is full. */
+bool fill_is_crowded(const struct version *version, const struct fill_plan *plan);
+/* Under the version's lock. Raises its priority, and moves it up if it waits for the disk. */
+void fill_hasten(struct fill *fill, enum priority priority);
 /* Retains the piece, and becomes its fill. NULL if memory runs out. */
 struct fill *fill_create(struct piece *piece, const struct fill_plan *plan);
 /* Undoes fill_create() for a piece that nobody else has seen. */

@@ -29,6 +29,7 @@ struct gather {
     struct version *version;
     struct read_options options;
     enum tier tier;
+    bool is_admitted;
     struct waiter waiter;
 
     /* Sorted by offset. Those from `wave_start` to `wave_left` are still to be copied, and those
@@ -50,7 +51,9 @@ static struct gather *create(struct version *version, size_t id_count,
         malloc(sizeof *gather + id_count * (sizeof(uint64_t) + sizeof(uint32_t)));
     if (!gather)
         return NULL;
-    *gather = (struct gather){.version = version_retain(version), .options = *options};
+    *gather = (struct gather){.version = version_retain(version),
+                              .options = *options,
+                              .is_admitted = options->priority != PRIORITY_URGENT};
     gather->missing = (uint32_t *)(gather->ids + id_count);
     waiter_init(&gather->waiter, &options->wake);
     return gather;
@@ -173,7 +176,7 @@ static uint64_t part_end(const struct part *part)
     return part->offset + part->length;
 }
 
-static struct piece *open_run(struct gather *gather, size_t first, struct list *fills)
+static struct piece_request request_run(const struct gather *gather, size_t first)
 {
     struct piece_request request = {.version = gather->version,
                                     .offset = gather->parts[first].offset,
@@ -188,12 +191,16 @@ static struct piece *open_run(struct gather *gather, size_t first, struct list *
             break;
         request.end = max_u64(request.end, part_end(part));
     }
-    return piece_open(&request, fills);
+    return request;
 }
 
-/* False if there was no room for any piece. */
-static bool open_wave(struct gather *gather)
+/* FLOW_DATA if it opened any piece. A request for rows may be refused until it has started a fill;
+ * other gathers may be in the middle of a reply. */
+static enum flow open_wave(struct gather *gather, struct error *err)
 {
+    struct error refusal;
+    refusal.kind = ERROR_NONE;
+    struct piece_request request = {0};
     struct list fills;
     list_init(&fills);
     struct piece *piece = NULL;
@@ -204,9 +211,13 @@ static bool open_wave(struct gather *gather)
         if (piece && part_end(part) <= piece_end(piece)) {
             ref_retain(&piece->ref);
         } else {
-            if (pieces == WAVE_PIECES || bytes >= WAVE_BYTES ||
-                !(piece = open_run(gather, at, &fills)))
+            if (pieces == WAVE_PIECES || bytes >= WAVE_BYTES)
                 break;
+            request = request_run(gather, at);
+            request.refusal = gather->is_admitted ? NULL : &refusal;
+            if (!(piece = piece_open(&request, &fills)))
+                break;
+            gather->is_admitted |= !list_is_empty(&fills);
             is_hit = piece_count_hit(piece);
             pieces++;
             bytes += piece->state == PIECE_WHOLE ? 0 : piece->capacity;
@@ -216,7 +227,9 @@ static bool open_wave(struct gather *gather)
     }
     gather->wave_left = gather->wave_end = at;
     fills_start(&fills);
-    return at > gather->wave_start;
+    return at > gather->wave_start && refusal.kind == ERROR_NONE
+               ? FLOW_DATA
+               : waiter_queue_for_room(&gather->waiter, &request, err);
 }
 
 /* From the back: the piece that was asked for last tends to arrive last, so one wait does. */
@@ -262,8 +275,8 @@ enum flow gather_poll(struct gather *gather, struct error *err)
             return flow;
         if (gather->wave_end == gather->part_count)
             break;
-        if (!open_wave(gather))
-            return waiter_await_room(&gather->waiter, err);
+        if ((flow = open_wave(gather, err)) != FLOW_DATA)
+            return flow;
     }
     keep_rows(gather);
     return FLOW_END;

@@ -67,6 +67,7 @@ typedef struct object *entry_change(struct catalog_entry *entry, struct inquiry 
 
 static void conclude(struct inquiry *inquiry, enum inquiry_state state, entry_change *change)
 {
+    approach_to(inquiry->lookup.origin)->lookups.reads[PRIORITY_URGENT]--;
     struct object *former = NULL;
     /* A shared inquiry keeps its entry alive, so only a private or purged one can miss it. */
     struct catalog_entry *entry = catalog_lock(inquiry->lookup.origin, inquiry->lookup.path);
@@ -105,7 +106,13 @@ void inquiry_start(struct inquiry *inquiry)
 {
     struct lookup *lookup = &inquiry->lookup;
     struct cache *cache = lookup->origin->cache;
-    if (!budget_reserve(&cache->budget, RAM_METADATA, 0, OVERDRAFT_MOST)) {
+    struct backlog *backlog = &approach_to(lookup->origin)->lookups;
+    bool is_crowded = backlog_is_full(backlog, PRIORITY_URGENT, cache->settings);
+    backlog->reads[PRIORITY_URGENT]++;
+    if (is_crowded) {
+        backlog_refuse("look-ups at the origin", cache->settings, &inquiry->failure);
+        conclude(inquiry, INQUIRY_FAILED, NULL);
+    } else if (!budget_reserve(&cache->budget, RAM_METADATA, 0, OVERDRAFT_MOST)) {
         error_set(&inquiry->failure, ERROR_OVERLOAD,
                   "the RAM tier is full of work in progress; retry, or raise --ram");
         conclude(inquiry, INQUIRY_FAILED, NULL);

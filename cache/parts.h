@@ -3,11 +3,18 @@
 #define CACHE_PARTS_H
 
 #include "base/pool.h"
+#include "cache/backlog.h"
 #include "cache/cache.h"
 #include "cache/origin/origin.h"
 #include "cache/ram/budget.h"
 #include "cache/ram/kept.h"
 #include "cache/version_state.h"
+
+/* What is on its way to one origin, directly or through peers. */
+struct approach {
+    struct backlog fills, lookups;
+    struct throttle *throttle; /* NULL without a bulk_rate. */
+};
 
 struct cache {
     const struct settings *settings;
@@ -24,6 +31,7 @@ struct cache {
     struct purges *purges;
     struct store *store; /* NULL without a disk tier. */
     struct pool *disk_readers;
+    struct backlog disk_backlog, room_backlog;
 
     struct loop *loop; /* For work that no request waits for. */
     struct timer housekeeping;
@@ -31,8 +39,14 @@ struct cache {
 
     struct peer_source *peers; /* NULL for a node alone. */
     struct origin *origins;
+    struct approach *approaches; /* One for each origin. */
     size_t origin_count;
 };
+
+static inline struct approach *approach_to(const struct origin *origin)
+{
+    return &origin->cache->approaches[origin - origin->cache->origins];
+}
 
 static inline struct source *cache_source(const struct origin *origin)
 {

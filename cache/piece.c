@@ -15,6 +15,12 @@ struct extent {
     uint64_t offset, end;
 };
 
+struct search {
+    struct extent wanted;
+    enum reach reach;
+    bool is_for_rows; /* Urgent ones, which can be fetched by themselves. */
+};
+
 static bool needs_slab(uint64_t capacity)
 {
     return capacity > SLAB_SIZE / 2;
@@ -112,13 +118,23 @@ static bool may_join(const struct piece *piece, enum reach reach)
     return fill_reach == reach || (reach == REACH_ANYWHERE && fill_reach == REACH_ORIGIN);
 }
 
+/* Under the version's lock. Rows fetch their own few bytes rather than wait for a bulk read, which
+ * is long, may be held back, and would become urgent as a whole. */
+static bool would_delay(const struct piece *piece, const struct search *search)
+{
+    return search->is_for_rows && piece->state == PIECE_FILLING &&
+           piece->fill->priority != PRIORITY_URGENT && piece->capacity > CHUNK_SIZE &&
+           piece->offset + piece->ready < search->wanted.end;
+}
+
 /* Under the version's lock. Prefers a piece that is whole. */
-static struct piece *find(struct version *version, struct extent wanted, enum reach reach)
+static struct piece *find(struct version *version, const struct search *search)
 {
     struct piece *best = NULL;
-    for (struct piece *piece = *chain_of(version, wanted.offset); piece; piece = piece->next) {
-        if (piece->offset > wanted.offset || piece_end(piece) < wanted.end ||
-            piece->ref.count == 0 || !may_join(piece, reach))
+    for (struct piece *piece = *chain_of(version, search->wanted.offset); piece;
+         piece = piece->next) {
+        if (piece->offset > search->wanted.offset || piece_end(piece) < search->wanted.end ||
+            piece->ref.count == 0 || !may_join(piece, search->reach) || would_delay(piece, search))
             continue;
         best = piece;
         if (piece->state == PIECE_WHOLE)
@@ -127,10 +143,10 @@ static struct piece *find(struct version *version, struct extent wanted, enum re
     return best && ref_try_retain(&best->ref) ? best : NULL;
 }
 
-static struct piece *find_locking(struct version *version, struct extent wanted, enum reach reach)
+static struct piece *find_locking(struct version *version, struct search search)
 {
     pthread_mutex_lock(&version->lock);
-    struct piece *piece = find(version, wanted, reach);
+    struct piece *piece = find(version, &search);
     pthread_mutex_unlock(&version->lock);
     return piece;
 }
@@ -142,7 +158,7 @@ static void raise_priority(struct piece *piece, enum priority priority)
     pthread_mutex_lock(&piece->version->lock);
     bool rises = piece->fill && priority < piece->fill->priority;
     if (rises)
-        piece->fill->priority = priority;
+        fill_hasten(piece->fill, priority);
     pthread_mutex_unlock(&piece->version->lock);
     struct source *source = piece->version->origin->source;
     if (rises && source->hasten)
@@ -210,7 +226,7 @@ static struct piece *allocate_ahead(struct version *version, struct extent exten
     struct cache *cache = version->cache;
     uint64_t length = extent.end - extent.offset;
     uint64_t backlog = cache->store ? store_backlog(cache->store) : 0;
-    if (cache->ahead_bytes + backlog + length > budget_room(&cache->budget, RAM_BLOCKS) / 2)
+    if (cache->ahead_bytes + backlog + length > budget_passage(&cache->budget) / 2)
         return NULL;
     struct piece *piece = allocate(version, extent, OVERDRAFT_NONE);
     if (piece) {
@@ -240,13 +256,19 @@ static struct piece *allocate_for(const struct piece_request *request, struct ex
                       extent.end - extent.offset > SHRUNK_PIECE_SIZE &&
                       (plan->try_disk || version->access == ACCESS_RANGES);
     uint64_t overdraft = overdraft_for(request);
-    struct piece *piece = allocate(version, extent, can_shrink ? OVERDRAFT_NONE : overdraft);
-    if (piece || !can_shrink)
-        return piece;
-    /* Memory that is waiting for a disk will be free soon, and smaller pieces would add to it. */
-    struct store *store = version->cache->store;
-    if (store && store_backlog(store) >= BLOCK_SIZE)
+    if (!can_shrink)
+        return allocate(version, extent, overdraft);
+    /* Memory that is waiting for a disk will be free soon. So a download neither takes more from
+     * the rows meanwhile, nor adds smaller pieces to it. */
+    struct cache *cache = version->cache;
+    uint64_t unwritten = cache->store ? store_backlog(cache->store) : 0;
+    bool is_disk_behind = unwritten >= BLOCK_SIZE;
+    if (is_disk_behind && !plan->try_disk &&
+        unwritten + BLOCK_SIZE > budget_passage(&cache->budget))
         return NULL;
+    struct piece *piece = allocate(version, extent, OVERDRAFT_NONE);
+    if (piece || is_disk_behind)
+        return piece;
     extent.offset = round_down(request->offset, CHUNK_SIZE);
     extent.end = min_u64(extent.end, extent.offset + SHRUNK_PIECE_SIZE);
     return allocate(version, extent, overdraft);
@@ -257,7 +279,8 @@ static void reuse_first_chunk(struct piece *piece)
 {
     if (piece->offset != 0 || piece->capacity <= CHUNK_SIZE)
         return;
-    struct piece *first = find_locking(piece->version, (struct extent){0, CHUNK_SIZE}, REACH_CACHE);
+    struct piece *first = find_locking(
+        piece->version, (struct search){.wanted = {0, CHUNK_SIZE}, .reach = REACH_CACHE});
     if (first && first->state == PIECE_WHOLE && first->ready >= CHUNK_SIZE) {
         fill_write(piece->fill, 0, first->bytes, CHUNK_SIZE);
         piece->fill->position = CHUNK_SIZE;
@@ -266,11 +289,11 @@ static void reuse_first_chunk(struct piece *piece)
 }
 
 /* Lists a new piece, unless another thread has just listed one that serves: returns that. */
-static struct piece *list_or_find(struct piece *piece, struct extent wanted, enum reach reach)
+static struct piece *list_or_find(struct piece *piece, struct search search)
 {
     struct version *version = piece->version;
     pthread_mutex_lock(&version->lock);
-    struct piece *rival = find(version, wanted, reach);
+    struct piece *rival = find(version, &search);
     if (!rival) {
         struct piece **chain = chain_of(version, piece->offset);
         piece->next = *chain;
@@ -284,11 +307,28 @@ static struct piece *list_or_find(struct piece *piece, struct extent wanted, enu
     return rival;
 }
 
+static struct search search_for(const struct piece_request *request, uint64_t end)
+{
+    return (struct search){{request->offset, end},
+                           request->reach,
+                           request->purpose == PIECE_FOR_ROWS &&
+                               request->priority == PRIORITY_URGENT &&
+                               request->version->access == ACCESS_RANGES};
+}
+
+static bool is_admitted(const struct piece_request *request, const struct fill_plan *plan)
+{
+    if (!(request->refusal || request->is_ahead) || !fill_is_crowded(request->version, plan))
+        return true;
+    return request->refusal && backlog_refuse(plan->try_disk ? "the disk" : "the origin",
+                                              request->version->cache->settings, request->refusal);
+}
+
 static struct piece *create(const struct piece_request *request, struct list *fills)
 {
     struct fill_plan plan;
     struct extent extent = plan_fill(request, &plan);
-    struct piece *piece = allocate_for(request, extent, &plan);
+    struct piece *piece = is_admitted(request, &plan) ? allocate_for(request, extent, &plan) : NULL;
     struct fill *fill = piece ? fill_create(piece, &plan) : NULL;
     if (!fill) {
         piece_release(piece);
@@ -296,8 +336,8 @@ static struct piece *create(const struct piece_request *request, struct list *fi
     }
     if (!plan.try_disk)
         reuse_first_chunk(piece);
-    struct extent wanted = {request->offset, min_u64(request->end, piece_end(piece))};
-    struct piece *rival = list_or_find(piece, wanted, request->reach);
+    struct piece *rival =
+        list_or_find(piece, search_for(request, min_u64(request->end, piece_end(piece))));
     if (rival)
         return rival;
     list_append(fills, &fill->link);
@@ -315,8 +355,7 @@ static void adopt_if_owned(struct piece *piece, const struct piece_request *requ
 
 struct piece *piece_open(const struct piece_request *request, struct list *fills)
 {
-    struct extent wanted = {request->offset, request->end};
-    struct piece *piece = find_locking(request->version, wanted, request->reach);
+    struct piece *piece = find_locking(request->version, search_for(request, request->end));
     if (!piece)
         piece = create(request, fills);
     if (piece) {
@@ -336,7 +375,8 @@ struct fill *fill_offer(struct version *version, uint64_t offset, uint64_t lengt
     if (extent.end <= offset || (store && version->storable &&
                                  store_presence(store, version, offset, extent.end) == STORE_HAS))
         return NULL;
-    struct piece *held = find_locking(version, extent, REACH_ORIGIN);
+    struct search search = {.wanted = extent, .reach = REACH_ORIGIN};
+    struct piece *held = find_locking(version, search);
     struct piece *fresh =
         held ? NULL : allocate(version, extent, piece ? 2 * OVERDRAFT_PIECE : OVERDRAFT_NONE);
     struct fill_plan plan = {.purpose = piece ? PIECE_FOR_RANGE : PIECE_FOR_LATER,
@@ -346,7 +386,7 @@ struct fill *fill_offer(struct version *version, uint64_t offset, uint64_t lengt
     struct fill *fill = fresh ? fill_create(fresh, &plan) : NULL;
     if (fill) {
         fresh->must_finish = true;
-        held = list_or_find(fresh, extent, REACH_ORIGIN);
+        held = list_or_find(fresh, search);
         fill = held ? NULL : fill;
         held = held ? held : fresh;
     } else {
@@ -361,7 +401,8 @@ struct fill *fill_offer(struct version *version, uint64_t offset, uint64_t lengt
 
 bool fill_is_under_way(struct version *version, uint64_t offset)
 {
-    struct piece *piece = find_locking(version, (struct extent){offset, offset + 1}, REACH_ORIGIN);
+    struct piece *piece = find_locking(
+        version, (struct search){.wanted = {offset, offset + 1}, .reach = REACH_ORIGIN});
     bool is_filling = piece && piece->state == PIECE_FILLING;
     piece_release(piece);
     return is_filling;

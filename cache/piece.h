@@ -48,11 +48,14 @@ struct piece_request {
     enum priority priority;
     enum reach reach;
     bool is_ahead; /* It can do without, so it gets memory only if there is plenty. */
+    /* For the first piece of a client's read, which may be refused rather than join a full queue:
+     * then this is filled. Otherwise NULL. */
+    struct error *refusal;
 };
 
 /* Finds or creates a piece that covers the request; when memory is short, one for a download may
  * cover only the start. A new piece's fill is added to `fills`, for fills_start(). Returns NULL if
- * there is no room now. */
+ * there is no room now, or after a refusal. */
 struct piece *piece_open(const struct piece_request *request, struct list *fills);
 /* Accepts NULL. */
 void piece_release(struct piece *piece);

@@ -29,7 +29,7 @@ struct reader {
     struct wake wake;
     struct waiter waiter;
 
-    bool is_watched, has_moved, is_waiting;
+    bool is_admitted, is_watched, has_moved, is_waiting;
     struct timer stall_timer;
 
     /* A ring of the pieces from `position` to `opened_until`. */
@@ -135,10 +135,15 @@ static void adapt_window(struct reader *reader, const struct held_piece *held)
         reader->window = reader->capacity;
 }
 
-static bool open_next(struct reader *reader, struct list *fills)
+void reader_admit(struct reader *reader)
+{
+    reader->is_admitted = true;
+}
+
+static struct piece_request request_next(const struct reader *reader, struct error *refusal)
 {
     bool is_ahead = reader->count > 0;
-    struct piece_request request = {
+    return (struct piece_request){
         .version = reader->version,
         .offset = reader->opened_until,
         .end =
@@ -148,23 +153,30 @@ static bool open_next(struct reader *reader, struct list *fills)
             is_ahead && reader->priority < PRIORITY_AHEAD ? PRIORITY_AHEAD : reader->priority,
         .reach = reader->reach,
         .is_ahead = is_ahead,
+        .refusal = reader->is_admitted ? NULL : refusal,
     };
+}
+
+static bool open_next(struct reader *reader, struct list *fills, struct error *refusal)
+{
+    struct piece_request request = request_next(reader, refusal);
     struct piece *piece = piece_open(&request, fills);
     if (!piece)
         return false;
     struct held_piece *held = held_at(reader, reader->count++);
     *held = (struct held_piece){piece, piece_count_hit(piece)};
+    reader->is_admitted = true;
     adapt_window(reader, held);
     reader->opened_until = piece_end(piece);
     return true;
 }
 
-static void top_up(struct reader *reader)
+static void top_up(struct reader *reader, struct error *refusal)
 {
     struct list fills;
     list_init(&fills);
     while (reader->count < reader->window && reader->opened_until < known_end(reader) &&
-           open_next(reader, &fills)) {
+           open_next(reader, &fills, refusal)) {
     }
     fills_start(&fills);
     if (reader->count > 0 && reader->purpose == PIECE_FOR_DOWNLOAD)
@@ -181,7 +193,7 @@ static void pass_first(struct reader *reader)
     reader->first = (reader->first + 1) % reader->capacity;
     if (--reader->count > 0) {
         piece_reach(held_at(reader, 0)->piece, reader->priority);
-        top_up(reader);
+        top_up(reader, NULL);
     }
 }
 
@@ -190,9 +202,13 @@ static enum flow poll_first(struct reader *reader, struct error *err)
     if (reader->position >= known_end(reader))
         return FLOW_END;
     if (reader->count == 0) {
-        top_up(reader);
-        if (reader->count == 0)
-            return waiter_await_room(&reader->waiter, err);
+        struct error refusal;
+        refusal.kind = ERROR_NONE;
+        top_up(reader, &refusal);
+        if (reader->count == 0) {
+            struct piece_request failed = request_next(reader, &refusal);
+            return waiter_queue_for_room(&reader->waiter, &failed, err);
+        }
         waiter_cancel(&reader->waiter);
         piece_reach(held_at(reader, 0)->piece, reader->priority);
     }

@@ -12,6 +12,9 @@ struct reader;
  * as the length to read to the end, after which it is. On failure returns NULL and fills err. */
 struct reader *reader_open(struct version *version, uint64_t offset, uint64_t length,
                            const struct read_options *options, struct error *err);
+/* Its first read fails with ERROR_OVERLOAD if it would join a full queue. Call this to prevent
+ * that, where a reply has already begun. */
+void reader_admit(struct reader *reader);
 /* As reader_next(), but takes nothing: FLOW_DATA means that bytes are ready. Lets a reply's
  * status wait for its first byte. */
 enum flow reader_poll(struct reader *reader, struct error *err);

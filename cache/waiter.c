@@ -1,7 +1,7 @@
 #include "cache/waiter.h"
 
 #include "base/clock.h"
-#include "cache/version_state.h"
+#include "cache/parts.h"
 
 #define ROOM_RETRY_MS 5
 #define ROOM_WAIT_MS (20 * SECOND_MS)
@@ -39,8 +39,31 @@ enum flow waiter_await_room(struct waiter *waiter, struct error *err)
     return FLOW_WAIT;
 }
 
+enum flow waiter_queue_for_room(struct waiter *waiter, const struct piece_request *request,
+                                struct error *err)
+{
+    struct cache *cache = request->version->cache;
+    if (request->refusal && request->refusal->kind != ERROR_NONE) {
+        *err = *request->refusal;
+        return FLOW_ERROR;
+    }
+    if (!waiter->room_tally) {
+        if (request->refusal &&
+            backlog_is_full(&cache->room_backlog, request->priority, cache->settings)) {
+            backlog_refuse("room in the RAM tier", cache->settings, err);
+            return FLOW_ERROR;
+        }
+        waiter->room_tally = &cache->room_backlog.reads[request->priority];
+        ++*waiter->room_tally;
+    }
+    return waiter_await_room(waiter, err);
+}
+
 void waiter_cancel(struct waiter *waiter)
 {
+    if (waiter->room_tally)
+        --*waiter->room_tally;
+    waiter->room_tally = NULL;
     if (waiter->refused_since != 0)
         timer_stop(&waiter->room_timer);
     waiter->refused_since = 0;

@@ -13,6 +13,7 @@ struct waiter {
     struct piece *piece;
     uint32_t needed;
     uint64_t refused_since;
+    atomic_size_t *room_tally; /* Where it is counted while it waits for room, or NULL. */
     struct timer room_timer;
 };
 
@@ -23,6 +24,10 @@ enum flow waiter_await(struct waiter *waiter, struct piece *piece, uint64_t end,
 /* After piece_open() found no room: FLOW_WAIT, and the wake will be called for another try; or
  * ERROR_OVERLOAD once tries have failed for 20 seconds since the last cancel. */
 enum flow waiter_await_room(struct waiter *waiter, struct error *err);
+/* The same for a client's read, after piece_open() has failed for this request. ERROR_OVERLOAD at
+ * once if it was refused, or may be and too many wait for room already. */
+enum flow waiter_queue_for_room(struct waiter *waiter, const struct piece_request *request,
+                                struct error *err);
 void waiter_cancel(struct waiter *waiter);
 
 static inline enum tier waiter_tier(const struct waiter *waiter)

@@ -47,6 +47,7 @@
     X(max_ranges, COUNT, "64", 1, 10000, "Ranges in one Range header") \
     X(max_ids, COUNT, "65536", 1, 16777216, "Ids in one row request") \
     X(max_reply_size, SIZE, "256MiB", KIB, 2 * GIB, "The reply to a row request") \
+    X(max_queued_reads, COUNT, "4096", 1, 16777216, "Reads of one priority that may wait for the disks, for one origin or for memory, before new requests get a 503") \
     X(idle_timeout, DURATION, "75s", 10, DAY_MS, "How long a connection with no request stays open") \
     X(read_timeout, DURATION, "30s", 10, DAY_MS, "How long a client may take to send a request") \
     X(write_timeout, DURATION, "60s", 10, DAY_MS, "How long a client may take none of its reply") \
@@ -90,8 +91,9 @@
     X(s3_anonymous, SWITCH, "no", 0, 0, "Sign no request, whatever credentials there are") \
     X(s3_instance_metadata, SWITCH, "no", 0, 0, "Ask EC2's instance metadata for credentials if there are no others")
 
-/* Who may read an origin, of whatever kind, and who may keep it. Given in the same way. */
+/* For an origin of whatever kind: how fast it is read, who may read it, and who may keep it. Given in the same way. */
 #define ORIGIN_ACCESS_SETTINGS(X) \
+    X(bulk_rate, SIZE, "0", 0, TIB, "Bytes a second that this node fetches for downloads and warming; rows are exempt, and 0 is no limit") \
     X(client_token_file, PATHS, NULL, 0, 16, "File of bearer tokens that admit a client, one on each line") \
     X(client_token_env, STRINGS, NULL, 0, 16, "Name of a variable that holds such tokens") \
     X(client_ca_file, PATHS, NULL, 0, 16, "PEM certificates of an authority whose client certificates admit a client") \

@@ -295,8 +295,10 @@ struct source *directory_source_open(struct origin *origin, struct error *err)
     directory->origin = origin;
     directory->pool =
         pool_create("origin-read", min_u64(origin->settings->connections, THREADS_MAX), err);
-    if (directory->pool)
+    if (directory->pool) {
+        pool_favour_urgent(directory->pool, THREADS_MAX);
         return &directory->source;
+    }
     free(directory);
     return NULL;
 }

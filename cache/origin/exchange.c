@@ -33,6 +33,7 @@ struct exchange {
     uint64_t due; /* When a rest ends; or, running, when silence becomes a stall. */
 
     /* Of the attempt under way. */
+    size_t *turn; /* Where its connection is counted; NULL without one. */
     bool has_head, is_paused;
     enum verdict verdict;
     size_t ignored_bytes;
@@ -47,7 +48,7 @@ static void wake(struct http_origin *http)
 static void enqueue(struct exchange *exchange)
 {
     enum priority priority = exchange->errand->ops->priority(exchange->errand);
-    list_append(&exchange->http->queued[priority], &exchange->link);
+    list_append(&exchange->http->turns.queues[priority], &exchange->link);
 }
 
 static void hang_up(struct exchange *exchange)
@@ -55,7 +56,10 @@ static void hang_up(struct exchange *exchange)
     if (exchange->transfer.owner) {
         transfer_close(&exchange->transfer);
         exchange->transfer.owner = NULL;
-        exchange->http->running_count--;
+    }
+    if (exchange->turn) {
+        --*exchange->turn;
+        exchange->turn = NULL;
         wake(exchange->http);
     }
     exchange->is_paused = false;
@@ -347,7 +351,6 @@ static void attempt(struct exchange *exchange)
     exchange->ignored_bytes = 0;
     errand->delay_ms = 0;
     expect_progress(exchange);
-    http->running_count++;
     list_append(&http->running, &exchange->link);
     metric_add(METRIC_ORIGIN_REQUESTS, 1);
 
@@ -361,12 +364,10 @@ static void attempt(struct exchange *exchange)
 }
 
 /* Some connections are kept for rows and look-ups, and most for what clients wait for. */
-static size_t connections_for(const struct http_origin *http, enum priority priority)
+static struct turn_limits connection_limits(const struct http_origin *http)
 {
-    size_t limit = http->origin->settings->connections;
-    if (priority == PRIORITY_BACKGROUND)
-        return divide_up(limit, 4);
-    return priority == PRIORITY_URGENT ? limit : limit - limit / 8;
+    size_t all = http->origin->settings->connections;
+    return (struct turn_limits){all, turns_beside_reserve(all, 8), divide_up(all, 4)};
 }
 
 static bool end_if_pointless(struct exchange *exchange)
@@ -381,7 +382,7 @@ static bool end_if_pointless(struct exchange *exchange)
 static void promote(struct http_origin *http)
 {
     for (enum priority priority = PRIORITY_BULK; priority < PRIORITY_COUNT; priority++) {
-        LIST_EACH (link, &http->queued[priority]) {
+        LIST_EACH (link, &http->turns.queues[priority]) {
             struct exchange *exchange = CONTAINER_OF(link, struct exchange, link);
             if (exchange->errand->ops->priority(exchange->errand) < priority) {
                 list_remove(link);
@@ -395,16 +396,16 @@ static void dispatch(struct task *task)
 {
     struct http_origin *http = CONTAINER_OF(task, struct http_origin, dispatch);
     promote(http);
-    for (enum priority priority = 0; priority < PRIORITY_COUNT; priority++) {
-        for (struct list *link; http->running_count < connections_for(http, priority) &&
-                                (link = list_pop(&http->queued[priority]));) {
-            struct exchange *exchange = CONTAINER_OF(link, struct exchange, link);
-            if (!end_if_pointless(exchange))
-                attempt(exchange);
-        }
+    enum priority priority;
+    for (struct list *link;
+         (link = turns_take(&http->turns, connection_limits(http), &priority));) {
+        struct exchange *exchange = CONTAINER_OF(link, struct exchange, link);
+        exchange->turn = &http->turns.running[priority];
+        if (!end_if_pointless(exchange))
+            attempt(exchange);
     }
     if (!timer_is_running(&http->tick) &&
-        (http->running_count > 0 || !list_is_empty(&http->resting)))
+        (!list_is_empty(&http->running) || !list_is_empty(&http->resting)))
         timer_start(&http->tick, TICK_MS);
 }
 
@@ -436,7 +437,7 @@ static void tick(struct timer *timer)
     LIST_EACH (link, &http->running)
         check_running(CONTAINER_OF(link, struct exchange, link), now);
     for (enum priority priority = 0; priority < PRIORITY_COUNT; priority++)
-        LIST_EACH (link, &http->queued[priority])
+        LIST_EACH (link, &http->turns.queues[priority])
             end_if_pointless(CONTAINER_OF(link, struct exchange, link));
     dispatch(&http->dispatch);
 }
@@ -455,8 +456,7 @@ static void ask_again(struct task *task)
 
 void exchanges_init(struct http_origin *http)
 {
-    for (size_t i = 0; i < PRIORITY_COUNT; i++)
-        list_init(&http->queued[i]);
+    turns_init(&http->turns);
     list_init(&http->running);
     list_init(&http->resting);
     http->dispatch.run = dispatch;
@@ -467,7 +467,7 @@ void exchanges_init(struct http_origin *http)
 void exchanges_close(struct http_origin *http)
 {
     for (size_t i = 0; i < PRIORITY_COUNT; i++)
-        list_splice(&http->running, &http->queued[i]);
+        list_splice(&http->running, &http->turns.queues[i]);
     list_splice(&http->running, &http->resting);
     for (struct list *link; (link = list_pop(&http->running));)
         end(CONTAINER_OF(link, struct exchange, link), &source_closing);
@@ -476,8 +476,8 @@ void exchanges_close(struct http_origin *http)
 
 bool exchanges_are_crowded(const struct http_origin *http)
 {
-    return !list_is_empty(&http->queued[PRIORITY_URGENT]) ||
-           !list_is_empty(&http->queued[PRIORITY_BULK]);
+    return !list_is_empty(&http->turns.queues[PRIORITY_URGENT]) ||
+           !list_is_empty(&http->turns.queues[PRIORITY_BULK]);
 }
 
 void errand_start(struct errand *errand)

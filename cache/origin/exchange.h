@@ -3,6 +3,7 @@
 #ifndef CACHE_ORIGIN_EXCHANGE_H
 #define CACHE_ORIGIN_EXCHANGE_H
 
+#include "base/turns.h"
 #include "cache/inbox.h"
 #include "cache/origin/downstream.h"
 #include "cache/origin/endpoints.h"
@@ -21,8 +22,8 @@ struct http_origin {
     struct list streams;
 
     /* Exchanges: waiting for a connection, on one, and waiting out a delay. */
-    struct list queued[PRIORITY_COUNT], running, resting;
-    size_t running_count;
+    struct turns turns;
+    struct list running, resting;
     struct task dispatch;  /* Post it, from any thread, when priorities have changed. */
     struct task ask_again; /* Post it when a new node has appeared downstream. */
     struct timer tick;

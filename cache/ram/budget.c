@@ -30,6 +30,11 @@ static uint64_t share(const struct budget *budget, enum ram_use use)
     return divide_up(min_u64(budget->limit, left_by_replies(budget) + 1), 100) * uses[use].percent;
 }
 
+static uint64_t claimed(const struct budget *budget, enum ram_use use)
+{
+    return min_u64(budget->used[use], share(budget, use));
+}
+
 void budget_charge(struct budget *budget, enum ram_use use, uint64_t bytes)
 {
     budget->total += bytes;
@@ -60,12 +65,38 @@ static enum ram_use fullest(const struct budget *budget, unsigned candidates, do
     return found;
 }
 
+/* What rows leave free. A large tier has room in it for a download's whole read-ahead. */
+static uint64_t least_passage(const struct budget *budget)
+{
+    return max_u64(min_u64(budget->limit / 16, GIB), min_u64(budget->limit / 2, 16 * MIB));
+}
+
+static bool are_rows_in_use(const struct budget *budget)
+{
+    return clock_wall_ms() - budget->rows_read_at <= (int64_t)ROWS_IDLE_MS;
+}
+
+/* Blocks that nobody has read twice may stay in half of the passage, to get their chance. */
+static bool has_passing_blocks(const struct budget *budget)
+{
+    return budget->used[RAM_BLOCKS] > budget->reused_blocks + least_passage(budget) / 2;
+}
+
+static enum ram_use in_place_of_rows(const struct budget *budget, unsigned candidates)
+{
+    if (candidates & 1U << RAM_BLOCKS && has_passing_blocks(budget))
+        return RAM_BLOCKS;
+    return fullest(budget, candidates & 1U << RAM_SMALL, 1) == RAM_SMALL ? RAM_SMALL : RAM_ROWS;
+}
+
 static void evict_down_to(struct budget *budget, uint64_t most, unsigned candidates, double least)
 {
     while (budget->total > most) {
         enum ram_use victim = fullest(budget, candidates, least);
         if (victim == RAM_USE_COUNT)
             return;
+        if (victim == RAM_ROWS && are_rows_in_use(budget))
+            victim = in_place_of_rows(budget, candidates);
         const struct evictor *evictor = &budget->evictors[victim];
         if (!evictor->evict(evictor->state))
             candidates &= ~(1U << victim);
@@ -99,15 +130,30 @@ uint64_t budget_room(const struct budget *budget, enum ram_use use)
     uint64_t room = budget->limit;
     for (enum ram_use other = 0; other < RAM_USE_COUNT; other++)
         if (other != use)
-            room -= min_u64(budget->used[other], share(budget, other));
+            room -= claimed(budget, other);
     return room;
 }
 
-bool budget_favours(const struct budget *budget, enum ram_use use, uint64_t bytes)
+uint64_t budget_passage(const struct budget *budget)
 {
-    double fullness = (double)(budget->used[use] + bytes) / (double)share(budget, use);
-    return budget->total + bytes <= budget->limit ||
-           fullest(budget, ALL_USES & ~(1U << use), fullness > 1 ? fullness : 1) != RAM_USE_COUNT;
+    uint64_t room = budget_room(budget, RAM_BLOCKS);
+    uint64_t rows = budget->used[RAM_ROWS];
+    uint64_t beyond_share = rows - min_u64(rows, share(budget, RAM_ROWS));
+    uint64_t beside_rows = room - min_u64(beyond_share, room);
+    return are_rows_in_use(budget) ? min_u64(room, max_u64(beside_rows, least_passage(budget)))
+                                   : room;
+}
+
+bool budget_favours_rows(const struct budget *budget, uint64_t bytes)
+{
+    uint64_t wanted = budget->used[RAM_ROWS] + bytes;
+    double fullness = (double)wanted / (double)share(budget, RAM_ROWS);
+    uint64_t left =
+        least_passage(budget) + claimed(budget, RAM_SMALL) + claimed(budget, RAM_METADATA);
+    return (fullness <= 1 || wanted + left <= budget->limit) &&
+           (budget->total + bytes <= budget->limit || has_passing_blocks(budget) ||
+            fullest(budget, ALL_USES & ~(1U << RAM_ROWS), fullness > 1 ? fullness : 1) !=
+                RAM_USE_COUNT);
 }
 
 void budget_trim_heap(struct budget *budget)

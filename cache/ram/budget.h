@@ -1,11 +1,13 @@
 /* One limit over all that the RAM tier holds. Any use may take what is free, and each has a share
- * that the others cannot take from it. Any thread. */
+ * that the others cannot take from it. Rows leave a passage free for downloads, and while rows are
+ * being read, blocks that are only passing through keep to it. Any thread. */
 #ifndef CACHE_RAM_BUDGET_H
 #define CACHE_RAM_BUDGET_H
 
 #include <stdatomic.h>
 #include <stdbool.h>
 
+#include "base/clock.h"
 #include "base/macros.h"
 
 /* How far a reservation may exceed the limit while the rest is in use and cannot be evicted. */
@@ -13,6 +15,9 @@
 #define OVERDRAFT_PIECE (16 * MIB) /* Bytes that a client waits for; it can wait for room too. */
 #define OVERDRAFT_STEP (8 * MIB)   /* More for a piece that other pieces may be waiting for. */
 #define OVERDRAFT_MOST (48 * MIB)  /* Look-ups and replies, which would have to be refused. */
+
+/* Rows that nobody has read for this long have no claim beyond their share. */
+#define ROWS_IDLE_MS MINUTE_MS
 
 enum ram_use {
     RAM_BLOCKS,
@@ -33,6 +38,8 @@ struct budget {
     _Atomic uint64_t total;
     _Atomic uint64_t used[RAM_USE_COUNT];
     struct evictor evictors[RAM_USE_COUNT]; /* Set before the budget is shared. */
+    _Atomic uint64_t reused_blocks; /* Bytes of blocks that were kept for being read again. */
+    _Atomic int64_t rows_read_at;   /* By clock_wall_ms(), roughly. */
     uint64_t heap_peak;
 };
 
@@ -47,8 +54,10 @@ void budget_settle(struct budget *budget);
 
 /* The most that this use could grow to, given what the others hold within their shares. */
 uint64_t budget_room(const struct budget *budget, enum ram_use use);
-/* Whether this use can grow without evicting from itself. */
-bool budget_favours(const struct budget *budget, enum ram_use use, uint64_t bytes);
+/* The most that blocks may take which are fetched ahead, or wait to be written. */
+uint64_t budget_passage(const struct budget *budget);
+/* Whether rows can grow without evicting rows. */
+bool budget_favours_rows(const struct budget *budget, uint64_t bytes);
 
 /* Call now and then from one thread. Gives heap memory that evictions freed back to the system,
  * since blocks and rows cannot reuse it. */

@@ -10,11 +10,18 @@ static bool is_in_use(struct s3fifo_node *node)
     return CONTAINER_OF(node, struct piece, node)->ref.count > 1;
 }
 
+static void unlock(struct kept *kept)
+{
+    if (kept->reused)
+        *kept->reused = kept->fifo.costs[S3FIFO_MAIN];
+    pthread_mutex_unlock(&kept->lock);
+}
+
 static bool drop_one(struct kept *kept, bool (*is_busy)(struct s3fifo_node *))
 {
     pthread_mutex_lock(&kept->lock);
     struct s3fifo_node *node = s3fifo_evict(&kept->fifo, is_busy);
-    pthread_mutex_unlock(&kept->lock);
+    unlock(kept);
     if (node)
         piece_release(CONTAINER_OF(node, struct piece, node));
     return node != NULL;
@@ -31,6 +38,10 @@ void kept_init(struct kept *kept, struct budget *budget, enum ram_use use)
 {
     pthread_mutex_init(&kept->lock, NULL);
     s3fifo_init(&kept->fifo);
+    /* However little rows leave them, blocks that would fit their share are known when they return.
+     */
+    kept->fifo.ghosts_least = use == RAM_BLOCKS ? budget->limit / 4 / BLOCK_SIZE : 0;
+    kept->reused = use == RAM_BLOCKS ? &budget->reused_blocks : NULL;
     budget->evictors[use] = (struct evictor){evict, kept};
 }
 
@@ -48,7 +59,7 @@ void kept_add(struct kept *kept, struct piece *piece, uint32_t cost)
     ref_retain(&piece->ref);
     pthread_mutex_lock(&kept->lock);
     s3fifo_insert(&kept->fifo, &piece->node, hash, cost);
-    pthread_mutex_unlock(&kept->lock);
+    unlock(kept);
 }
 
 void kept_doom(struct kept *kept, struct piece *piece)
@@ -56,5 +67,5 @@ void kept_doom(struct kept *kept, struct piece *piece)
     pthread_mutex_lock(&kept->lock);
     if (list_is_linked(&piece->node.link))
         s3fifo_doom(&kept->fifo, &piece->node);
-    pthread_mutex_unlock(&kept->lock);
+    unlock(kept);
 }

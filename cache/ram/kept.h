@@ -12,7 +12,8 @@ struct piece;
 
 struct kept {
     pthread_mutex_t lock;
-    struct s3fifo fifo; /* Holds a reference to each piece. */
+    struct s3fifo fifo;       /* Holds a reference to each piece. */
+    _Atomic uint64_t *reused; /* Told what the main queue holds. May be NULL. */
 };
 
 /* Becomes the budget's evictor for that use. */

@@ -12,7 +12,6 @@ enum {
     ROW_SIZE_BITS = 17, /* In a key's table, below the version's serial. */
     WALK_BATCH = 256
 };
-#define IDLE_MS MINUTE_MS
 
 struct size_class {
     pthread_rwlock_t lock; /* Guards the shelf. */
@@ -60,7 +59,7 @@ static bool shrink(struct rows *rows, struct size_class *class)
 
 static bool is_idle(const struct size_class *class)
 {
-    return clock_wall_ms() - class->last_used > (int64_t)IDLE_MS;
+    return clock_wall_ms() - class->last_used > (int64_t)ROWS_IDLE_MS;
 }
 
 /* An idle class if there is one, else the largest; NULL if all are empty. */
@@ -89,7 +88,7 @@ static bool evict_slab(void *rows)
 static void try_to_grow(struct rows *rows, struct size_class *class)
 {
     size_t cost = shelf_slab_cost(&class->shelf);
-    if (!budget_favours(rows->budget, RAM_ROWS, cost)) {
+    if (!budget_favours_rows(rows->budget, cost)) {
         struct size_class *donor = pick_donor(rows);
         if (!donor || donor == class ||
             !(is_idle(donor) || donor->slab_count > class->slab_count + 1) || !shrink(rows, donor))
@@ -193,7 +192,7 @@ size_t rows_get(struct rows *rows, const struct row_batch *batch, uint32_t *miss
     }
     int64_t now = clock_wall_ms();
     if (llabs(now - class->last_used) > (int64_t)SECOND_MS)
-        class->last_used = now;
+        rows->budget->rows_read_at = class->last_used = now;
     for (size_t first = 0; first < batch->count; first += SHELF_BATCH)
         missed += get_some(class, batch, first, missing + missed);
     return missed;

@@ -8,10 +8,13 @@
 #include <unistd.h>
 
 #include "base/metrics.h"
+#include "server/http/exchange.h"
 
 /* After this much, other connections get their turn. */
 #define BYTES_PER_TURN MIB
 #define ROUNDS_PER_TURN 8
+/* For this long after a short reply, more are expected, and turns of bulk are kept short. */
+#define SHORT_TURNS_MS 100
 /* How long a connection that is over the limit may stay to hear so. */
 #define REFUSED_STAY_MS 2000
 /* How long a drain waits for the first request of a new connection. */
@@ -32,6 +35,7 @@ static void destroy(struct connection *connection)
     close_protocol(connection);
     list_remove(&connection->link);
     list_remove(&connection->scheduled);
+    list_remove(&connection->bulk);
     event_del(&connection->readable);
     event_del(&connection->writable);
     tls_destroy(connection->tls);
@@ -93,7 +97,29 @@ void connection_break(struct connection *connection)
 
 bool connection_has_room(const struct connection *connection)
 {
-    return output_has_room(connection->output, connection->protocol->window);
+    size_t window = connection->is_shared ? SHORT_WINDOW : connection->protocol->window;
+    return output_has_room(connection->output, min_u64(window, connection->turn_size));
+}
+
+static bool is_long(const struct exchange *exchange)
+{
+    return (exchange->length == LENGTH_UNKNOWN ? exchange->delivered : exchange->length) >
+           BULK_FROM;
+}
+
+bool connection_may_pull(struct connection *connection, const struct exchange *exchange)
+{
+    if (!is_long(exchange))
+        return true;
+    connection->is_bulk = true;
+    connection->was_put_off = !connection->worker->is_bulk_turn;
+    return !connection->was_put_off;
+}
+
+void connection_note_reply(struct connection *connection, const struct exchange *exchange)
+{
+    if (!is_long(exchange))
+        connection->worker->short_reply_ms = connection->worker->now_ms;
 }
 
 static enum output_result write_out(struct connection *connection, struct output *output)
@@ -265,7 +291,12 @@ static bool take_outputs(struct connection *connection)
 
 static void take_turn(struct connection *connection, struct text *input)
 {
-    uint64_t enough = connection->sent + BYTES_PER_TURN;
+    struct worker *worker = connection->worker;
+    bool is_short =
+        worker->is_bulk_turn && !worker_has_passed(worker, worker->short_reply_ms, SHORT_TURNS_MS);
+    connection->turn_size = is_short ? SHORT_WINDOW : BYTES_PER_TURN;
+    connection->was_put_off = false;
+    uint64_t enough = connection->sent + connection->turn_size;
     for (int round = 0; round < ROUNDS_PER_TURN && connection->phase <= PHASE_FINISHING; round++) {
         connection->has_work = false;
         if (connection->phase == PHASE_OPEN)
@@ -320,9 +351,15 @@ static bool watch_socket(struct connection *connection)
     const struct settings *settings = connection->worker->site->settings;
     bool can_read =
         !connection->input_ended && connection->backlog.length <= settings->max_header_size;
+    bool has_more = is_blocked(connection) || connection->has_work || connection->was_put_off;
+    connection->is_bulk &= has_more;
+    if (!connection->is_bulk)
+        list_remove(&connection->bulk);
+    else if (!is_blocked(connection))
+        worker_queue_bulk(connection->worker, &connection->bulk);
     return watch(&connection->readable, &connection->reading, can_read) &&
            watch(&connection->writable, &connection->writing,
-                 is_blocked(connection) || connection->has_work);
+                 has_more && !list_is_linked(&connection->bulk));
 }
 
 /* Closing a socket that then receives a byte resets it, and so loses what is still in flight. */
@@ -366,7 +403,7 @@ void connection_serve(struct connection *connection, bool readable)
 static bool has_stopped_reading(struct connection *connection)
 {
     struct worker *worker = connection->worker;
-    return (connection->writing || connection->phase == PHASE_LINGERING) &&
+    return (connection_is_writing(connection) || connection->phase == PHASE_LINGERING) &&
            (bytes_in_flight(connection) > 0 || is_blocked(connection)) &&
            worker_has_passed(worker, max_u64(connection->wrote_ms, connection->phase_began_ms),
                              worker->site->settings->write_timeout);
@@ -376,8 +413,8 @@ static bool has_left(const struct connection *connection)
 {
     if (connection->reading)
         return false;
-    bool is_unproven =
-        connection->input_ended && !connection->wrote_since_end && !connection->writing;
+    bool is_unproven = connection->input_ended && !connection->wrote_since_end &&
+                       !connection_is_writing(connection);
     return was_reset(connection) ||
            (is_unproven &&
             worker_has_passed(connection->worker, connection->read_ms, UNPROVEN_CLIENT_MS));
@@ -430,10 +467,17 @@ void connection_check(struct connection *connection)
 
 /* Arriving */
 
-static void on_socket(evutil_socket_t fd, short what, void *connection)
+/* A socket that stays writable while it waits for its turn would be reported by every poll. */
+static void on_socket(evutil_socket_t fd, short what, void *argument)
 {
     (void)fd;
-    connection_serve(connection, (what & EV_READ) != 0);
+    struct connection *connection = argument;
+    if (what & EV_READ || !connection->is_bulk || connection->is_shared)
+        connection_serve(connection, (what & EV_READ) != 0);
+    else if (list_is_linked(&connection->bulk))
+        watch(&connection->writable, &connection->writing, false);
+    else
+        worker_queue_bulk(connection->worker, &connection->bulk);
 }
 
 static void arrive(struct task *task)

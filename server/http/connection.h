@@ -9,7 +9,13 @@
 /* How long a client must be silent before a close cannot destroy what it has yet to read. */
 #define LINGER_MS 1000
 
+/* A longer reply is bulk: it is sent in the turns that short replies leave. */
+#define BULK_FROM MIB
+/* What is queued and sent of it at a time, where short replies could be kept waiting. */
+#define SHORT_WINDOW (128 * KIB)
+
 struct connection;
+struct exchange;
 
 /* A protocol only turns input into requests and replies into output. */
 struct protocol {
@@ -50,8 +56,12 @@ struct connection {
     struct buffer backlog;           /* Input that the protocol has not taken yet. */
     struct list news;                /* Exchanges whose replies can go on. */
     size_t request_bytes;            /* Its share of the site's. */
+    size_t turn_size;
 
     bool serving, has_work, reading, writing, resets_on_close;
+    bool is_bulk;         /* What it has left to write is of a long reply. */
+    bool was_put_off;     /* In this turn, a long reply was told to wait for one of its own. */
+    bool is_shared;       /* Long and short replies meet on it. */
     bool heard;           /* A byte has come. */
     bool input_ended;     /* The client has left, or has only closed its sending side. */
     bool wrote_since_end; /* Then one that has left answers with a reset. */
@@ -59,7 +69,7 @@ struct connection {
     uint64_t phase_began_ms, read_ms, wrote_ms, linger_ms;
     uint64_t sent, acknowledged;
 
-    struct list scheduled;
+    struct list scheduled, bulk;
     struct event readable, writable;
     struct task arrival;
     union socket_address client;
@@ -77,6 +87,15 @@ void connection_cut_off(struct connection *connection);
 /* Has the protocol's advance() called soon. */
 void connection_schedule(struct connection *connection);
 bool connection_has_room(const struct connection *connection);
+/* Ask before each pull of a reply. If false, advance() is called again when it is the turn of bulk.
+ */
+bool connection_may_pull(struct connection *connection, const struct exchange *exchange);
+/* Call after the last pull. */
+void connection_note_reply(struct connection *connection, const struct exchange *exchange);
+static inline bool connection_is_writing(const struct connection *connection)
+{
+    return connection->writing || list_is_linked(&connection->bulk);
+}
 /* Closes once the output has arrived and the client has been silent for linger_ms, which is 0
  * for an idle one. */
 void connection_finish(struct connection *connection, uint64_t linger_ms);

@@ -295,6 +295,7 @@ static bool end_reply(struct connection *connection)
     if (http1->reply_end == END_BY_CHUNK)
         output_add_text(connection->output, TEXT("0\r\n\r\n"));
     http1->exchange->complete = true;
+    connection_note_reply(connection, http1->exchange);
     exchange_destroy(http1->exchange);
     http1->exchange = NULL;
     http1->since_ms = connection->worker->now_ms;
@@ -316,7 +317,9 @@ static bool send_body(struct connection *connection)
 {
     struct http1 *http1 = connection->http1;
     struct span span;
-    enum flow flow = exchange_pull(http1->exchange, WINDOW, &span);
+    if (!connection_may_pull(connection, http1->exchange))
+        return false;
+    enum flow flow = exchange_pull(http1->exchange, connection->turn_size, &span);
     if (flow == FLOW_WAIT)
         return false;
     if (flow == FLOW_ERROR)
@@ -358,7 +361,7 @@ static void check_http1(struct connection *connection)
     struct worker *worker = connection->worker;
     const struct settings *settings = worker->site->settings;
     uint64_t since_ms = max_u64(http1->since_ms, connection->wrote_ms);
-    if (connection->writing)
+    if (connection_is_writing(connection))
         return;
     if (http1->step == STEP_IDLE && worker_has_passed(worker, since_ms, settings->idle_timeout))
         connection_finish(connection, 0);

@@ -5,15 +5,19 @@
 #include <stdlib.h>
 
 #include "base/metrics.h"
+#include "base/turns.h"
 #include "server/http/exchange.h"
 
-/* What a new reply can find ahead of it: this much here, and as much again in the kernel. */
+/* What a new reply can find ahead of it: this much here, and as much again in the kernel. Once one
+ * has come beside a long reply, it is SHORT_WINDOW here and SHARED_UNSENT there. */
 #define WINDOW (256 * KIB)
+#define SHARED_UNSENT (32 * KIB)
 #define LARGEST_FRAME (256 * KIB)
 #define DEFAULT_FRAME (16 * KIB)
 #define FRAME_HEADER_SIZE 9
-/* Longer replies share what the shorter ones leave. */
-#define BULK_FROM MIB
+/* Long replies share what the short ones leave, but get a window after each this much of those. */
+#define MOST_OVERTAKING (TURNS_PASSED_MOST * SHORT_WINDOW)
+#define URGENCY_OF_BULK (NGHTTP2_EXTPRI_DEFAULT_URGENCY + 1)
 #define STREAM_RECEIVE_WINDOW MIB
 #define CONNECTION_RECEIVE_WINDOW (4 * MIB)
 /* Frames that a client can make us queue while it reads nothing, beyond its streams' own. */
@@ -30,6 +34,9 @@ struct http2 {
     uint64_t data_ms;           /* When flow control last let a frame through. */
     uint64_t warned_ms;
     bool sent_goaway;
+    size_t long_replies;
+    size_t overtaking; /* Bytes of short replies since the last frame of a long one. */
+    int32_t favoured;  /* The stream of a long reply that goes first for now, or 0. */
 };
 
 static struct exchange *find_exchange(nghttp2_session *session, int32_t id)
@@ -57,6 +64,52 @@ static nghttp2_nv pair_of(struct text name, struct text value, uint8_t flags)
 {
     return (nghttp2_nv){(uint8_t *)name.data, (uint8_t *)value.data, name.length, value.length,
                         flags | NGHTTP2_NV_FLAG_NO_COPY_NAME};
+}
+
+/* Long replies beside short ones */
+
+static bool has_long_reply(const struct exchange *exchange)
+{
+    return exchange->stream.reply_submitted && exchange->length > BULK_FROM &&
+           exchange->status != 204 && exchange->status != 304 &&
+           exchange->request.method != METHOD_HEAD;
+}
+
+static void set_shared(struct connection *connection, bool is_shared)
+{
+    int most_unsent = is_shared ? SHARED_UNSENT : WINDOW;
+    connection->is_shared = is_shared;
+    setsockopt(connection->fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &most_unsent, sizeof most_unsent);
+}
+
+static void set_urgency(struct connection *connection, int32_t id, uint32_t urgency)
+{
+    nghttp2_extpri priority = {.urgency = urgency, .inc = 1};
+    insist(connection, nghttp2_session_change_extpri_stream_priority(connection->http2->session, id,
+                                                                     &priority, 1));
+}
+
+static void keep_bulk_moving(struct connection *connection)
+{
+    struct http2 *http2 = connection->http2;
+    bool is_due = http2->overtaking >= MOST_OVERTAKING;
+    if (http2->favoured && (http2->overtaking == 0 || is_due)) {
+        set_urgency(connection, http2->favoured, URGENCY_OF_BULK);
+        http2->favoured = 0;
+    }
+    if (!is_due)
+        return;
+    http2->overtaking = 1;
+    LIST_EACH (link, &http2->exchanges) {
+        struct exchange *exchange = CONTAINER_OF(link, struct exchange, link);
+        if (has_long_reply(exchange) && !exchange->waiting) {
+            http2->favoured = exchange->stream.id;
+            set_urgency(connection, http2->favoured, NGHTTP2_EXTPRI_URGENCY_HIGH);
+            list_remove(link); /* Another's turn is next. */
+            list_append(&http2->exchanges, link);
+            return;
+        }
+    }
 }
 
 /* Requests */
@@ -183,6 +236,8 @@ static int on_stream_close(nghttp2_session *session, int32_t id, uint32_t code, 
         http2->receiving = NULL;
     exchange->complete =
         code == NGHTTP2_NO_ERROR && exchange->stream.reply_submitted && exchange->left == 0;
+    if (has_long_reply(exchange) && --http2->long_replies == 0 && connection->is_shared)
+        set_shared(connection, false);
     exchange_destroy(exchange);
     http2->idle_ms = connection->worker->now_ms;
     return 0;
@@ -198,11 +253,12 @@ static ssize_t choose_frame_size(nghttp2_session *session, uint8_t type, int32_t
     (void)type;
     (void)connection_window;
     (void)stream_window;
-    (void)argument;
+    const struct connection *connection = argument;
     struct exchange *exchange = largest_allowed > DEFAULT_FRAME ? find_exchange(session, id) : NULL;
     if (!exchange || exchange->left <= DEFAULT_FRAME)
         return DEFAULT_FRAME;
-    return (ssize_t)min_u64(largest_allowed, LARGEST_FRAME);
+    return (ssize_t)min_u64(min_u64(largest_allowed, connection->turn_size),
+                            connection->is_shared ? SHORT_WINDOW : LARGEST_FRAME);
 }
 
 // NOLINTNEXTLINE(readability-non-const-parameter): the signature is nghttp2's.
@@ -215,16 +271,22 @@ static ssize_t pull_frame(nghttp2_session *session, int32_t id, uint8_t *unused,
     struct connection *connection = argument;
     struct http2 *http2 = connection->http2;
     struct exchange *exchange = source->ptr;
+    if (!connection_may_pull(connection, exchange))
+        return NGHTTP2_ERR_PAUSE;
     exchange->stream.active_ms = http2->data_ms = connection->worker->now_ms;
     enum flow flow = exchange_pull(exchange, limit, &http2->frame);
     if (flow == FLOW_WAIT)
         return NGHTTP2_ERR_DEFERRED;
     if (flow == FLOW_ERROR)
         return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE; /* Resets the stream. */
-    if (exchange->left == 0)
+    if (exchange->left == 0) {
         *flags |= NGHTTP2_DATA_FLAG_EOF;
+        connection_note_reply(connection, exchange);
+    }
     if (flow == FLOW_END)
         return 0;
+    if (http2->long_replies > 0)
+        http2->overtaking = has_long_reply(exchange) ? 0 : http2->overtaking + http2->frame.length;
     *flags |= NGHTTP2_DATA_FLAG_NO_COPY;
     return (ssize_t)http2->frame.length;
 }
@@ -253,7 +315,12 @@ static bool differs_per_object(struct text name)
 
 static void submit_reply(nghttp2_session *session, struct exchange *exchange)
 {
+    struct connection *connection = exchange->connection;
     exchange->stream.reply_submitted = true;
+    if (has_long_reply(exchange))
+        connection->http2->long_replies++;
+    else if (connection->http2->long_replies > 0 && !connection->is_shared)
+        set_shared(connection, true);
     if (!exchange_seal_head(exchange)) {
         reset_stream(exchange, NGHTTP2_INTERNAL_ERROR);
         return;
@@ -268,14 +335,11 @@ static void submit_reply(nghttp2_session *session, struct exchange *exchange)
                     NGHTTP2_NV_FLAG_NO_COPY_VALUE |
                         (differs_per_object(field->name) ? NGHTTP2_NV_FLAG_NO_INDEX : 0));
 
-    if (exchange->left > BULK_FROM) {
-        nghttp2_extpri shared = {.urgency = NGHTTP2_EXTPRI_DEFAULT_URGENCY + 1, .inc = 1};
-        insist(exchange->connection, nghttp2_session_change_extpri_stream_priority(
-                                         session, exchange->stream.id, &shared, 1));
-    }
+    if (has_long_reply(exchange))
+        set_urgency(connection, exchange->stream.id, URGENCY_OF_BULK);
     nghttp2_data_provider body = {.source.ptr = exchange, .read_callback = pull_frame};
-    insist(exchange->connection, nghttp2_submit_response(session, exchange->stream.id, pairs, count,
-                                                         exchange->left > 0 ? &body : NULL));
+    insist(connection, nghttp2_submit_response(session, exchange->stream.id, pairs, count,
+                                               exchange->left > 0 ? &body : NULL));
 }
 
 static void take_news(struct connection *connection)
@@ -359,6 +423,7 @@ static void advance_http2(struct connection *connection, struct text *input)
     if (connection->admission == ADMITTED_REFUSED && !list_is_empty(&http2->exchanges))
         go_away(connection, NGHTTP2_NO_ERROR);
     take_news(connection);
+    keep_bulk_moving(connection);
     if (connection->phase == PHASE_OPEN)
         send_frames(connection);
 
@@ -477,8 +542,7 @@ static bool open_http2(struct connection *connection)
         close_http2(connection);
         return false;
     }
-    int most_unsent = WINDOW;
-    setsockopt(connection->fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &most_unsent, sizeof most_unsent);
+    set_shared(connection, false);
     return true;
 }
 

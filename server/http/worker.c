@@ -18,6 +18,30 @@ static void run_scheduled(evutil_socket_t fd, short what, void *argument)
         connection_serve(CONTAINER_OF(link, struct connection, scheduled), false);
 }
 
+static void run_bulk(evutil_socket_t fd, short what, void *argument)
+{
+    (void)fd;
+    (void)what;
+    struct worker *worker = argument;
+    struct list *link = list_pop(&worker->bulk);
+    worker->is_bulk_turn = true;
+    if (link)
+        connection_serve(CONTAINER_OF(link, struct connection, bulk), false);
+    worker->is_bulk_turn = false;
+    /* A timer that is due runs after the next poll, and after the events that this brings. */
+    if (!list_is_empty(&worker->bulk))
+        evtimer_add(&worker->run_bulk, &(struct timeval){0});
+}
+
+void worker_queue_bulk(struct worker *worker, struct list *link)
+{
+    if (list_is_linked(link))
+        return;
+    if (list_is_empty(&worker->bulk) && !worker->is_bulk_turn)
+        event_active(&worker->run_bulk, EV_TIMEOUT, 0);
+    list_append(&worker->bulk, link);
+}
+
 static void cut_off_all(struct worker *worker)
 {
     LIST_EACH (link, &worker->connections)
@@ -52,6 +76,7 @@ static void begin(void *argument)
 {
     struct worker *worker = argument;
     event_assign(&worker->run_scheduled, loop_base(worker->loop), -1, 0, run_scheduled, worker);
+    evtimer_assign(&worker->run_bulk, loop_base(worker->loop), run_bulk, worker);
     timer_init(&worker->sweep, worker->loop, sweep);
     start_sweep(worker);
 }
@@ -66,6 +91,7 @@ struct worker *worker_create(struct site *site, size_t number, struct error *err
     worker->site = site;
     list_init(&worker->connections);
     list_init(&worker->scheduled);
+    list_init(&worker->bulk);
     list_init(&worker->spare_exchanges);
 
     char name[32];
@@ -101,6 +127,7 @@ static void end(void *argument)
     cut_off_all(worker);
     timer_stop(&worker->sweep);
     event_del(&worker->run_scheduled);
+    event_del(&worker->run_bulk);
 }
 
 void worker_stop(struct worker *worker)

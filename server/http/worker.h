@@ -35,8 +35,12 @@ struct worker {
     struct list connections;
     struct list scheduled; /* Those with work that no socket event will bring. */
     struct event run_scheduled;
-    struct timer sweep; /* One timer checks every timeout, so requests never touch one. */
-    uint64_t now_ms;    /* When the current piece of work began. */
+    struct list bulk; /* Those that wait for a turn at their long replies. */
+    struct event run_bulk;
+    bool is_bulk_turn;
+    uint64_t short_reply_ms; /* When the last one was sent. */
+    struct timer sweep;      /* One timer checks every timeout, so requests never touch one. */
+    uint64_t now_ms;         /* When the current piece of work began. */
     bool draining;
     uint64_t drain_began_ms;
 
@@ -58,6 +62,10 @@ struct worker *worker_create(struct site *site, size_t number, struct error *err
 void worker_drain(struct worker *worker);
 void worker_stop(struct worker *worker);
 void worker_destroy(struct worker *worker);
+
+/* Queues a connection's link, unless it is queued. Each time that the loop has polled its sockets
+ * and seen to all else, one such connection gets a turn. */
+void worker_queue_bulk(struct worker *worker, struct list *link);
 
 /* An empty batch, or NULL. */
 struct output *worker_take_output(struct worker *worker);

@@ -5,22 +5,20 @@
 
 #include "base/log.h"
 #include "base/metrics.h"
+#include "base/turns.h"
 
 #define TICK_MS 10
 /* A member that health checks have given up on gets this long to show life in a call. */
 #define DOWN_SILENCE_MS 750
 /* A member that only ever says "wait" is passed over in the end. */
 #define WAITING_MAX_MS (5 * MINUTE_MS)
-enum {
-    QUEUED_MAX = 8192,
-    PRIORITY_SEARCH_MAX = 256
-};
+#define QUEUED_MAX 8192
 
 struct lanes {
     struct ref ref;
     struct lane {
-        struct list queue;
-        size_t queued, connected;
+        struct turns turns;
+        size_t queued;
     } items[CALL_LANE_COUNT];
 };
 
@@ -39,7 +37,7 @@ static struct lane *lane_of(struct member *member, enum call_lane lane)
             return NULL;
         ref_init(&lanes->ref, free_lanes);
         for (size_t i = 0; i < CALL_LANE_COUNT; i++)
-            list_init(&lanes->items[i].queue);
+            turns_init(&lanes->items[i].turns);
         attached = member_attach(member, &lanes->ref);
     }
     return &CONTAINER_OF(attached, struct lanes, ref)->items[lane];
@@ -50,7 +48,7 @@ static void end(struct peer_call *call, enum call_outcome outcome)
     struct member *member = call->member;
     if (call->is_connected || list_is_linked(&call->queue_link)) {
         struct lane *lane = lane_of(member, call->lane);
-        *(call->is_connected ? &lane->connected : &lane->queued) -= 1;
+        *(call->is_connected ? &lane->turns.running[call->priority] : &lane->queued) -= 1;
     }
     list_remove(&call->link);
     list_remove(&call->queue_link);
@@ -161,34 +159,28 @@ static bool connect_call(struct peer_call *call)
            transfer_start(&call->transfer, &call->failure);
 }
 
-static struct peer_call *most_urgent(struct lane *lane)
+/* Puts the call in the queue for its priority, unless it is there. */
+static void queue_call(struct peer_call *call, struct lane *lane)
 {
-    struct peer_call *best = NULL;
-    enum priority best_priority = PRIORITY_COUNT;
-    size_t searched = 0;
-    LIST_EACH (link, &lane->queue) {
-        struct peer_call *call = CONTAINER_OF(link, struct peer_call, queue_link);
-        enum priority priority = call->ops->priority ? call->ops->priority(call) : PRIORITY_URGENT;
-        if (!best || priority < best_priority) {
-            best = call;
-            best_priority = priority;
-        }
-        if (best_priority <= PRIORITY_BULK || ++searched == PRIORITY_SEARCH_MAX)
-            break;
-    }
-    return best;
+    enum priority priority = call->ops->priority ? call->ops->priority(call) : PRIORITY_URGENT;
+    if (list_is_linked(&call->queue_link) && priority == call->priority)
+        return;
+    call->priority = priority;
+    list_remove(&call->queue_link);
+    list_append(&lane->turns.queues[priority], &call->queue_link);
 }
 
 /* Calls for a member that is down stay queued until the tick ends them. */
 static void connect_next(struct peers *peers, struct member *member, enum call_lane which)
 {
     struct lane *lane = lane_of(member, which);
-    while (lane->queued > 0 && lane->connected < peers->settings->peer_connections &&
-           member_is_up(member)) {
-        struct peer_call *call = most_urgent(lane);
-        list_remove(&call->queue_link);
+    size_t all = peers->settings->peer_connections;
+    struct turn_limits limits = {all, turns_beside_reserve(all, 8), divide_up(all, 2)};
+    enum priority priority;
+    for (struct list *link;
+         member_is_up(member) && (link = turns_take(&lane->turns, limits, &priority));) {
+        struct peer_call *call = CONTAINER_OF(link, struct peer_call, queue_link);
         lane->queued--;
-        lane->connected++;
         call->is_connected = true;
         if (!connect_call(call))
             end(call, CALL_BROKEN);
@@ -227,6 +219,8 @@ static void tick(struct timer *timer)
         struct member *member = member_retain(call->member);
         enum call_lane lane = call->lane;
         list_append(&peers->calls, link);
+        if (!call->is_connected)
+            queue_call(call, lane_of(member, lane));
         check_call(call, now);
         connect_next(peers, member, lane);
         member_release(member);
@@ -257,7 +251,7 @@ void peer_call_start(struct peer_call *call)
         return;
     }
     list_append(&peers->calls, &call->link);
-    list_append(&lane->queue, &call->queue_link);
+    queue_call(call, lane);
     lane->queued++;
     if (!timer_is_running(&peers->tick))
         timer_start(&peers->tick, TICK_MS);

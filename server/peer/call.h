@@ -49,6 +49,7 @@ struct peer_call {
     struct buffer body; /* The owner appends to it before starting. */
 
     struct list link, queue_link;
+    enum priority priority; /* That it is queued at, or got its connection at. */
     struct transfer transfer;
     bool is_connected, has_result, is_declined;
     uint64_t heard_at, fed_at; /* The last frame, and the last that was not FRAME_WAIT. */

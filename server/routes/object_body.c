@@ -68,6 +68,8 @@ static bool open_reader(struct object_body *body, struct error *err)
     if (!body->reader)
         body->reader =
             reader_open(body->version, range->offset, range->length, &body->options, err);
+    if (body->reader && body->index > 0)
+        reader_admit(body->reader);
     return body->reader != NULL;
 }
 

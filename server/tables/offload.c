@@ -1,7 +1,9 @@
 #include "server/tables/offload.h"
 
 #include "base/pool.h"
+#include "cache/backlog.h"
 #include "cache/cache.h"
+#include "config/settings.h"
 
 static void on_last_release(struct ref *ref)
 {
@@ -73,8 +75,14 @@ void offload_start(struct offload *offload, struct node *node, struct wake wake,
         offload->done = true;
         return;
     }
+    struct pool *pool = offload->pool ? offload->pool : node->compute;
+    if (priority != PRIORITY_BACKGROUND && pool_waiting(pool) >= node->settings->max_queued_reads) {
+        backlog_refuse("a thread to compute on", node->settings, &offload->failure);
+        offload->done = true;
+        return;
+    }
     ref_retain(&offload->ref);
-    pool_submit(offload->pool ? offload->pool : node->compute, &offload->work, priority);
+    pool_submit(pool, &offload->work, priority);
 }
 
 enum flow offload_poll(struct offload *offload, struct span *out, struct error *err)

@@ -99,22 +99,39 @@ static void test_rows_of_two_versions_stay_apart(void **state)
     close_fixture(&fixture);
 }
 
-static void test_blocks_take_only_what_is_beyond_the_rows_share(void **state)
+static void test_blocks_take_from_rows_only_if_they_are_read_again(void **state)
 {
     (void)state;
     struct fixture fixture;
-    open_fixture(&fixture, 64 * MIB);
+    open_fixture(&fixture, 128 * MIB);
     read_rows(&fixture, 1, 0, 10000);
     read_rows(&fixture, 1, 0, 10000);
-    read_rows(&fixture, 1, 10000, 70000);
+    read_rows(&fixture, 1, 10000, 120000);
     uint64_t before = fixture.budget.used[RAM_ROWS];
-    assert_true(before > 56 * MIB);
+    assert_in_range(before, 107 * MIB, 112 * MIB);
 
-    stream_blocks(&fixture.budget, 200);
+    stream_blocks(&fixture.budget, 320);
+    assert_int_equal(fixture.budget.used[RAM_ROWS], before);
+    assert_int_equal(budget_passage(&fixture.budget), 128 * MIB - before);
 
-    assert_in_range(fixture.budget.used[RAM_ROWS], 64 * MIB * 45 / 100, before - 16 * MIB);
+    fixture.budget.reused_blocks = 128 * MIB;
+    stream_blocks(&fixture.budget, 320);
+    assert_in_range(fixture.budget.used[RAM_ROWS], 128 * MIB * 45 / 100, before - 16 * MIB);
     assert_int_equal(read_rows(&fixture, 1, 0, 10000), 10000);
     read_rows(&fixture, 1, 10000, 70000);
+    close_fixture(&fixture);
+}
+
+static void test_rows_that_nobody_reads_yield_to_any_block(void **state)
+{
+    (void)state;
+    struct fixture fixture;
+    open_fixture(&fixture, 128 * MIB);
+    read_rows(&fixture, 1, 0, 120000);
+    fixture.budget.rows_read_at -= 2 * (int64_t)ROWS_IDLE_MS;
+    assert_true(budget_passage(&fixture.budget) > 64 * MIB);
+    stream_blocks(&fixture.budget, 320);
+    assert_true(fixture.budget.used[RAM_BLOCKS] >= 32 * MIB);
     close_fixture(&fixture);
 }
 
@@ -142,7 +159,9 @@ static void test_rows_loaded_as_hot_outlast_a_scan_until_they_are_demoted(void *
 
     size_t hot[4] = {0};
     rows_visit(fixture.rows, count_hot_rows, hot);
-    assert_memory_equal(hot, ((size_t[]){0, 0, 2000, 0}), sizeof hot);
+    assert_int_equal(hot[1], 0);
+    assert_int_equal(hot[2], 2000);
+    assert_in_range(hot[3], 0, 10); /* A newcomer can be mistaken for one that left. */
     assert_int_equal(read_rows(&fixture, 2, 0, 2000), 2000);
     assert_int_equal(read_rows(&fixture, 1, 0, 3000), 0);
     close_fixture(&fixture);
@@ -219,8 +238,9 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_rows_of_two_versions_stay_apart),
-        cmocka_unit_test(test_blocks_take_only_what_is_beyond_the_rows_share),
+        cmocka_unit_test(test_blocks_take_from_rows_only_if_they_are_read_again),
         cmocka_unit_test(test_rows_loaded_as_hot_outlast_a_scan_until_they_are_demoted),
+        cmocka_unit_test(test_rows_that_nobody_reads_yield_to_any_block),
         cmocka_unit_test(test_rows_win_their_share_back_from_blocks),
         cmocka_unit_test(test_pressure_from_reads_in_progress_costs_no_rows_and_no_replies),
         cmocka_unit_test(test_replies_leave_room_for_the_pieces_that_they_wait_for),

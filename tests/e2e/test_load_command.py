@@ -513,7 +513,7 @@ def test_finished_files_are_not_fetched_again(origin, model, out, start_load):
         (["x", "--measure", "--threads", "0"], 2, "--threads"),
         (["x", "--measure", "-H", "no colon"], 2, "'Name: value'"),
         (["absent.npy", "--measure"], 1, "absent.npy: cannot open it: No such file"),
-        (["ftp://x/y", "--measure"], 1, "give a path or an http(s) URL"),
+        (["ftp://x/y", "--measure"], 1, "give a path, an http(s) URL"),
         (["127.0.0.1:1/m/a", "--measure"], 1, "a URL starts with http://"),
         (["empty", "--measure"], 1, "holds no .safetensors"),
         (["two", "--measure"], 1, "both a.safetensors and b.safetensors"),

@@ -115,6 +115,11 @@ struct cache *cache_open(const struct settings *settings, struct error *err)
 /* Each part stops before those that it hands work to. */
 static void stop_threads(struct cache *cache)
 {
+    for (size_t i = 0; i < cache->origin_count; i++) {
+        struct source *source = cache->origins[i].source;
+        if (source && source->stop)
+            source->stop(source);
+    }
     if (cache->loop) {
         loop_stop(cache->loop);
         timer_stop(&cache->housekeeping);

@@ -4,6 +4,7 @@
 
 #include "base/metrics.h"
 #include "cache/inquiry.h"
+#include "cache/origin/hub.h"
 #include "cache/parts.h"
 #include "cache/piece.h"
 #include "cache/purges.h"
@@ -170,7 +171,8 @@ static bool covers_failure(const struct object *object, int64_t now)
 static enum lookup_lane choose_lane(struct resolve *resolve)
 {
     if (resolve->options.reach == REACH_ANYWHERE &&
-        cache_custody(resolve->origin, resolve->path, 0) == CUSTODY_FIRST)
+        (hub_name_is_derived(resolve->origin, resolve->path) ||
+         cache_custody(resolve->origin, resolve->path, 0) == CUSTODY_FIRST))
         resolve->options.reach = REACH_ORIGIN;
     return resolve->options.reach == REACH_ANYWHERE ? LANE_FORWARDED : LANE_DIRECT;
 }

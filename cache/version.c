@@ -123,7 +123,7 @@ static void adopt_commit(struct version *version, struct text commit)
     pthread_mutex_unlock(&version->lock);
 }
 
-struct text version_commit(const struct version *version, char out[static HUB_COMMIT_LENGTH])
+static struct text version_commit(const struct version *version, char out[static HUB_COMMIT_LENGTH])
 {
     pthread_mutex_t *lock = (pthread_mutex_t *)&version->lock;
     pthread_mutex_lock(lock);
@@ -211,6 +211,19 @@ struct origin *version_origin(const struct version *version)
 struct text version_path(const struct version *version)
 {
     return version->path;
+}
+
+void version_append_name(const struct version *version, struct buffer *out)
+{
+    struct hub_name name;
+    struct error ignored;
+    char commit[HUB_COMMIT_LENGTH];
+    if (version->is_shared && hub_name_parse(version->path, &name, &ignored)) {
+        name.revision = version_commit(version, commit);
+        hub_name_append(out, &name);
+    } else {
+        buffer_append_text(out, version->path);
+    }
 }
 
 struct ref *version_attachment(const struct version *version)

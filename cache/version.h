@@ -2,6 +2,7 @@
 #ifndef CACHE_VERSION_H
 #define CACHE_VERSION_H
 
+#include "base/buffer.h"
 #include "base/error.h"
 #include "base/ref.h"
 #include "base/text.h"
@@ -27,8 +28,11 @@ const struct key *version_key(const struct version *version);
 /* SIZE_UNKNOWN may later turn into a size; a size never changes. */
 uint64_t version_size(const struct version *version);
 struct origin *version_origin(const struct version *version);
-/* Decoded, relative to the origin, and followed by a NUL. */
+/* Decoded, relative to the origin, and followed by a NUL. A hub's file has its content id in place
+ * of a revision, so that path cannot be resolved. */
 struct text version_path(const struct version *version);
+/* A path that can: the same, or that of a hub's file at a commit which has it. */
+void version_append_name(const struct version *version, struct buffer *out);
 
 /* What a layer above has worked out from a version's bytes, such as a parsed header, is kept with
  * it so that the work is done once. An attachment must not hold a reference to its version.

@@ -72,8 +72,6 @@ bool version_set_size(struct version *version, uint64_t size);
 void version_retire(struct version *version);
 /* A name leads to it no longer. That retires it, unless it is shared. */
 void version_lose_name(struct version *version);
-/* Of a shared version: the commit to fetch it from, which may change. Points into `out`. */
-struct text version_commit(const struct version *version, char out[static HUB_COMMIT_LENGTH]);
 
 /* Whether no new request can get it. */
 static inline bool version_is_obsolete(const struct version *version)

@@ -80,6 +80,21 @@ static bool check_s3(const struct origin_settings *origin, struct error *err)
            error_wrap(err, "--origin-s3-region: %s", origin->name);
 }
 
+static bool check_hub(const struct origin_settings *origin, struct error *err)
+{
+    if (strcmp(origin->url, "hf://") != 0)
+        return error_set(err, ERROR_INVALID,
+                         "--origin: %s must be just hf://; requests name the repository, and "
+                         "--hf-endpoint names the server",
+                         origin->name);
+    if (origin->mirror.count > 0)
+        return error_set(err, ERROR_INVALID,
+                         "--origin-mirror: %s is a hub, which has no mirrors; point "
+                         "--origin-endpoint at the server to use",
+                         origin->name);
+    return check_file("--origin-hf-token-file", origin->hf_token_file, err);
+}
+
 static bool check_origin(const struct settings *settings, const struct origin_settings *origin,
                          struct error *err)
 {
@@ -94,6 +109,8 @@ static bool check_origin(const struct settings *settings, const struct origin_se
                          "a certificate",
                          origin->name);
     if (origin->kind == ORIGIN_S3 && !check_s3(origin, err))
+        return false;
+    if (origin->kind == ORIGIN_HUB && !check_hub(origin, err))
         return false;
     return check_file("--origin-ca-file", origin->ca_file, err);
 }

@@ -82,6 +82,7 @@ struct origin_settings {
     ORIGIN_SETTINGS(AS_FIELD)
     ORIGIN_SERVICE_SETTINGS(AS_FIELD) /* `endpoint` falls back on the node's; NULL is AWS. */
     ORIGIN_S3_SETTINGS(AS_FIELD)
+    ORIGIN_HUB_SETTINGS(AS_FIELD)
     ORIGIN_ACCESS_SETTINGS(AS_FIELD)
 };
 

@@ -78,11 +78,16 @@
     X(stall_timeout, DURATION, "15s", 100, HOUR_MS, "How long the origin may be silent in a request") \
     X(retries, COUNT, "4", 0, 20, "Further attempts after a failure that brought no bytes") \
     X(store_private, SWITCH, "no", 0, 0, "Cache replies marked private, as a protected nearshard sends them") \
+    X(inward_redirects, SWITCH, "no", 0, 0, "Let a public server redirect to a private, loopback or link-local address, and a private one to the last two") \
     X(max_redirects, COUNT, "5", 0, 20, "Redirects to follow")
 
 /* For s3:// and hf:// origins. */
 #define ORIGIN_SERVICE_SETTINGS(X) \
     X(endpoint, URL, NULL, 0, 0, "Where this s3:// or hf:// origin lives, in place of s3_endpoint or hf_endpoint")
+
+#define ORIGIN_HUB_SETTINGS(X) \
+    X(hf_token_file, PATH, NULL, 0, 0, "File with the node's own token for the Hub, read at the start") \
+    X(hf_token_variable, STRING, "HF_TOKEN", 1, 100, "Without that file, the environment variable that holds the token")
 
 #define ORIGIN_S3_SETTINGS(X) \
     X(s3_region, STRING, NULL, 0, 63, "The bucket's region; by default that of the environment or the profile, until the store names another") \

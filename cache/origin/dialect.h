@@ -8,6 +8,10 @@
 
 /* Lives inside its implementation. */
 struct dialect {
+    /* In place of http_probe() and http_fetch_from_stream(). */
+    void (*look_up)(struct http_origin *http, struct lookup *lookup);
+    void (*fetch_stream)(struct http_origin *http, struct fill *fill);
+
     /* Before each attempt. VERDICT_AGAIN puts it off for errand->delay_ms, and a failure stands in
      * for it. */
     enum verdict (*admit)(struct errand *errand);
@@ -22,7 +26,8 @@ struct dialect {
      * reword errand->error. `body` is the start of one that is not the object's. */
     enum verdict (*judge)(struct errand *errand, enum verdict verdict, struct text body);
 
-    /* As in struct source. */
+    /* As in struct source. `stop` is called again once the loop has stopped. */
+    void (*stop)(struct http_origin *http);
     bool (*list)(struct dialect *dialect, struct listing *listing, struct error *err);
     /* Frees it, once every errand has ended. */
     void (*close)(struct dialect *dialect);

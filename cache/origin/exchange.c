@@ -29,7 +29,7 @@ struct exchange {
     unsigned tried, refused; /* Bits for endpoints: in this round, and for good. */
     unsigned failures, redirects;
     bool first_mirror_differs;
-    char *location;
+    struct redirect location;
     uint64_t due; /* When a rest ends; or, running, when silence becomes a stall. */
 
     /* Of the attempt under way. */
@@ -71,7 +71,7 @@ static void end(struct exchange *exchange, const struct error *failure)
 {
     struct errand *errand = exchange->errand;
     hang_up(exchange);
-    free(exchange->location);
+    free(exchange->location.url);
     free(exchange);
     errand->ops->end(errand, failure);
 }
@@ -94,10 +94,10 @@ static void give_up(struct exchange *exchange)
     /* Nobody else can confirm the version, so the mirror that is asked first has the last word. */
     if (exchange->first_mirror_differs)
         failure.kind = ERROR_CHANGED;
-    if (failure.kind == ERROR_NOT_FOUND)
+    if (failure.kind == ERROR_NOT_FOUND && !errand->has_own_words)
         error_set(&failure, ERROR_NOT_FOUND, "origin %s has no object %.*s", name,
                   TEXT_ARGS(errand->path));
-    else
+    else if (!errand->has_own_words)
         error_wrap(&failure, "origin %s, object %.*s", name, TEXT_ARGS(errand->path));
     end(exchange, &failure);
 }
@@ -136,8 +136,8 @@ static void conclude(struct exchange *exchange, enum verdict verdict)
 {
     struct errand *errand = exchange->errand;
     struct endpoints *endpoints = &exchange->http->endpoints;
-    free(exchange->location);
-    exchange->location = NULL;
+    free(exchange->location.url);
+    exchange->location.url = NULL;
     exchange->redirects = 0;
     if (verdict == VERDICT_DONE) {
         end(exchange, NULL);
@@ -250,16 +250,16 @@ static void follow_redirect(struct exchange *exchange)
 {
     struct errand *errand = exchange->errand;
     uint64_t most = exchange->http->origin->settings->max_redirects;
-    char *location = NULL;
+    struct redirect location = {0};
     if (exchange->redirects++ < most)
-        location = http_request_redirect(&exchange->transfer, &errand->error);
+        http_request_redirect(&exchange->transfer, &location, &errand->error);
     else
         error_set(&errand->error, ERROR_UPSTREAM, "more than %" PRIu64 " redirects", most);
-    if (!location) {
+    if (!location.url) {
         conclude(exchange, VERDICT_REFUSED);
         return;
     }
-    free(exchange->location);
+    free(exchange->location.url);
     exchange->location = location;
     rest(exchange, 0);
 }
@@ -285,6 +285,13 @@ static bool can_pass(CURLcode result)
 
 static enum verdict judge_break(struct exchange *exchange, const struct error *failure)
 {
+    const struct transfer *transfer = &exchange->transfer;
+    if (transfer_was_confined(transfer))
+        return errand_fail(exchange->errand, VERDICT_REFUSED, ERROR_UPSTREAM,
+                           "a server at a %s address redirected to a %s one; "
+                           "--origin-inward-redirects allows that",
+                           address_scope_name(transfer->innermost),
+                           address_scope_name(transfer->refused));
     exchange->errand->error = *failure;
     if (can_pass(exchange->transfer.result))
         return VERDICT_RETRY;
@@ -311,7 +318,7 @@ static bool choose_endpoint(struct exchange *exchange)
 {
     struct endpoints *endpoints = &exchange->http->endpoints;
     uint64_t now = clock_ms();
-    if (!exchange->location)
+    if (!exchange->location.url)
         exchange->endpoint = endpoints_choose(endpoints, exchange->tried | exchange->refused, now);
     uint64_t until = endpoints->items[exchange->endpoint].hold_until;
     if (now >= until)
@@ -354,9 +361,9 @@ static void attempt(struct exchange *exchange)
     list_append(&http->running, &exchange->link);
     metric_add(METRIC_ORIGIN_REQUESTS, 1);
 
-    bool is_open =
-        http_request_open(&exchange->transfer, errand, &http->endpoints.items[exchange->endpoint],
-                          exchange->location, &errand->error);
+    bool is_open = http_request_open(
+        &exchange->transfer, errand, &http->endpoints.items[exchange->endpoint],
+        exchange->location.url ? &exchange->location : &errand->start, &errand->error);
     if (is_open)
         errand->ops->prepare(errand, &exchange->transfer);
     if (!is_open || !transfer_start(&exchange->transfer, &errand->error))
@@ -480,6 +487,16 @@ bool exchanges_are_crowded(const struct http_origin *http)
            !list_is_empty(&http->turns.queues[PRIORITY_BULK]);
 }
 
+void exchanges_wake(struct http_origin *http, const struct version *version)
+{
+    LIST_EACH (link, &http->resting) {
+        struct exchange *exchange = CONTAINER_OF(link, struct exchange, link);
+        if (exchange->errand->version == version)
+            rest(exchange, 0);
+    }
+    wake(http);
+}
+
 void errand_start(struct errand *errand)
 {
     struct exchange *exchange = errand->exchange = calloc(1, sizeof *exchange);
@@ -523,6 +540,11 @@ const struct dialect *errand_dialect(const struct errand *errand)
 {
     static const struct dialect plain;
     return errand->http->dialect && !errand_is_at_mirror(errand) ? errand->http->dialect : &plain;
+}
+
+bool errand_is_redirected(const struct errand *errand)
+{
+    return errand->exchange->location.url != NULL;
 }
 
 bool errand_is_at_mirror(const struct errand *errand)

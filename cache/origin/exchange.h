@@ -40,6 +40,12 @@ enum verdict {
     VERDICT_REFUSED, /* This endpoint cannot do it. From the authority, that is final. */
 };
 
+/* Where a server has sent us. */
+struct redirect {
+    char *url;
+    enum address_scope scope; /* That server's. */
+};
+
 struct errand;
 
 /* Those that give a verdict fill errand->error for the two failures. */
@@ -68,8 +74,14 @@ struct errand {
     bool fails_fast; /* No second try at any endpoint. */
     bool progressed; /* Set it when new bytes have come: failures then count from zero. */
     uint64_t delay_ms;
+    bool is_anonymous;  /* It is sent without the origin's headers and credentials. */
+    bool has_own_words; /* Its error goes on as it is, without the names of origin and object. */
+    /* Set by a dialect's `admit`, and borrowed for that attempt: a redirect remembered from before.
+     */
+    struct redirect start;
 
     unsigned dialect_flags; /* The dialect's own. */
+    bool is_at_own_server;  /* The attempt under way is at the endpoint's scheme, host and port. */
     struct exchange *exchange;
     struct error error;
 };
@@ -79,6 +91,8 @@ void exchanges_init(struct http_origin *http);
 void exchanges_close(struct http_origin *http);
 /* Whether errands that clients wait for are waiting for a connection. */
 bool exchanges_are_crowded(const struct http_origin *http);
+/* Cuts short the delays of errands for this version. */
+void exchanges_wake(struct http_origin *http, const struct version *version);
 
 /* `end` may be called before this returns. */
 void errand_start(struct errand *errand);
@@ -89,6 +103,7 @@ void errand_resume(struct errand *errand);
 
 /* Of the attempt under way. */
 const struct transfer *errand_transfer(const struct errand *errand);
+bool errand_is_redirected(const struct errand *errand);
 /* Whether it is at a mirror that is only a stand-in for the first. */
 bool errand_is_at_later_mirror(const struct errand *errand);
 bool errand_is_at_mirror(const struct errand *errand);

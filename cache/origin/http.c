@@ -13,12 +13,16 @@ static struct http_origin *http_of(struct source *source)
 static void deliver(struct inbox *inbox, struct list *lookups, struct list *fills)
 {
     struct http_origin *http = CONTAINER_OF(inbox, struct http_origin, inbox);
+    const struct dialect *dialect = http->dialect;
     for (struct list *link; (link = list_pop(lookups));)
-        http_probe(http, CONTAINER_OF(link, struct lookup, link));
+        (dialect && dialect->look_up ? dialect->look_up
+                                     : http_probe)(http, CONTAINER_OF(link, struct lookup, link));
     for (struct list *link; (link = list_pop(fills));) {
         struct fill *fill = CONTAINER_OF(link, struct fill, link);
         if (fill->version->access == ACCESS_RANGES)
             http_fetch_range(http, fill);
+        else if (dialect && dialect->fetch_stream)
+            dialect->fetch_stream(http, fill);
         else
             http_fetch_from_stream(http, fill);
     }
@@ -52,6 +56,18 @@ static bool list(struct source *source, struct listing *listing, struct error *e
     return dialect->list(dialect, listing, err);
 }
 
+static void stop_dialect(void *state)
+{
+    struct http_origin *http = state;
+    if (http->dialect && http->dialect->stop)
+        http->dialect->stop(http);
+}
+
+static void stop(struct source *source)
+{
+    loop_call(http_of(source)->loop, stop_dialect, http_of(source));
+}
+
 static void close_dialect(struct dialect *dialect)
 {
     if (dialect && dialect->close)
@@ -62,6 +78,7 @@ static void close_http(struct source *source)
 {
     struct http_origin *http = http_of(source);
     loop_stop(http->loop);
+    stop_dialect(http);
     exchanges_close(http);
     inbox_close(&http->inbox);
     close_dialect(http->dialect);
@@ -86,6 +103,7 @@ struct source *http_source_open(struct origin *origin, struct dialect *dialect, 
                                    .hasten = hasten,
                                    .note_via = note_via,
                                    .list = dialect && dialect->list ? list : NULL,
+                                   .stop = stop,
                                    .close = close_http};
     pthread_mutex_init(&http->downstream.lock, NULL);
     http->origin = origin;

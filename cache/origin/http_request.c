@@ -64,7 +64,8 @@ static bool open_at(struct transfer *transfer, struct errand *errand, const char
 }
 
 bool http_request_open(struct transfer *transfer, struct errand *errand,
-                       const struct endpoint *endpoint, const char *location, struct error *err)
+                       const struct endpoint *endpoint, const struct redirect *location,
+                       struct error *err)
 {
     struct buffer url = {0};
     if (errand_dialect(errand)->locate) {
@@ -74,9 +75,13 @@ bool http_request_open(struct transfer *transfer, struct errand *errand,
         buffer_append_url_path(&url, errand->path);
     }
     /* The extra headers may be credentials, so they do not follow a redirect to another server. */
+    errand->is_at_own_server =
+        !location->url || (!url.failed && is_same_server(url.data, location->url));
     bool ok = url.failed ? error_no_memory(err)
-                         : open_at(transfer, errand, location ? location : url.data,
-                                   !location || is_same_server(url.data, location), err);
+                         : open_at(transfer, errand, location->url ? location->url : url.data,
+                                   errand->is_at_own_server && !errand->is_anonymous, err);
+    if (ok && location->url && !errand->http->origin->settings->inward_redirects)
+        transfer_confine(transfer, location->scope);
     buffer_free(&url);
     return ok;
 }
@@ -86,7 +91,7 @@ static bool is_https(const char *url)
     return url && strncasecmp(url, "https:", 6) == 0;
 }
 
-char *http_request_redirect(const struct transfer *transfer, struct error *err)
+bool http_request_redirect(const struct transfer *transfer, struct redirect *out, struct error *err)
 {
     char *from = NULL;
     char *to = NULL;
@@ -100,5 +105,6 @@ char *http_request_redirect(const struct transfer *transfer, struct error *err)
                   is_https(from) ? "https" : "http");
     else if (!(copy = strdup(to)))
         error_no_memory(err);
-    return copy;
+    *out = (struct redirect){copy, transfer_scope(transfer)};
+    return copy != NULL;
 }

@@ -5,12 +5,13 @@
 #include "cache/origin/exchange.h"
 
 /* Opens the transfer with the origin's options and headers: for the errand's path at the endpoint,
- * or for `location` if the endpoint redirected there. Close it whether or not this succeeds. */
+ * or for `location` if that has a URL. Close it whether or not this succeeds. */
 bool http_request_open(struct transfer *transfer, struct errand *errand,
-                       const struct endpoint *endpoint, const char *location, struct error *err);
+                       const struct endpoint *endpoint, const struct redirect *location,
+                       struct error *err);
 
-/* Where a redirect leads, for the caller to free; NULL, with err filled, if it may not be followed.
- */
-char *http_request_redirect(const struct transfer *transfer, struct error *err);
+/* Finds where a redirect leads; the caller frees the URL. Fails if it may not be followed. */
+bool http_request_redirect(const struct transfer *transfer, struct redirect *out,
+                           struct error *err);
 
 #endif

@@ -18,6 +18,22 @@
 #include "base/hub_name.h"
 #include "cache/origin/origin.h"
 
+/* Reads the token, which may block. The source closes itself. On failure returns NULL and fills
+ * err.
+ */
+struct source *hub_source_open(struct origin *origin, struct error *err);
+
+static inline bool origin_is_hub(const struct origin *origin)
+{
+    return origin->settings->kind == ORIGIN_HUB;
+}
+
+/* Whether each node works this name out for itself, from documents that their owners hold. */
+static inline bool hub_name_is_derived(const struct origin *origin, struct text path)
+{
+    return origin_is_hub(origin) && !text_skip(&path, TEXT("api/"));
+}
+
 /* The Hub's own no. Borrows from the error. */
 struct hub_refusal {
     int status;          /* 401, 403, 404 or 410. */

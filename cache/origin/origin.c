@@ -2,12 +2,15 @@
 
 #include "cache/origin/directory.h"
 #include "cache/origin/http.h"
+#include "cache/origin/hub.h"
 
 static struct source *open_source(struct origin *origin, struct error *err)
 {
     switch (origin->settings->kind) {
     case ORIGIN_DIRECTORY:
         return directory_source_open(origin, err);
+    case ORIGIN_HUB:
+        return hub_source_open(origin, err);
     case ORIGIN_HTTP:
         return http_source_open(origin, NULL, err);
     default:

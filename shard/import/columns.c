@@ -1,6 +1,8 @@
 /* Tells the key's column from those of the values, and refuses where that would be a guess. */
 #include "shard/import/columns.h"
 
+#include <stdlib.h>
+
 #define NOTED_COLUMNS_MAX 10
 
 static struct text name_of(const struct layout *layout, size_t column)
@@ -39,7 +41,7 @@ static bool find_vector_column(struct layout *layout, struct importer *importer)
 {
     for (size_t i = 0; i < layout->count; i++) {
         const struct column *column = &layout->columns[i];
-        if (i == layout->key || column->vectors <= column->texts + column->numbers / 2)
+        if (i == layout->key || column->vectors <= column->texts + column->numbers)
             continue;
         if (layout->vector != NO_COLUMN)
             return importer_fail(importer,
@@ -92,10 +94,7 @@ static unsigned rank_by_content(const struct layout *layout, size_t column)
         return 1;
     if (column == 0)
         return seen->fractions > 0 && seen->texts == 0 ? 1 : 2;
-    return layout->vector != NO_COLUMN || (seen->texts > 0 && seen->fractions * 2 <= seen->texts &&
-                                           seen->numbers <= 2 * seen->texts)
-               ? 2
-               : 0;
+    return layout->vector != NO_COLUMN || seen->texts > seen->numbers ? 2 : 0;
 }
 
 /* "d" for "d12". Absent for a name that does not end in a number. */
@@ -204,6 +203,47 @@ static bool find_decimal_mark(const struct layout *layout, struct importer *impo
                                    "say which with --decimal comma or --decimal point");
 }
 
+static uint64_t place_in_series(const struct layout *layout, size_t column)
+{
+    struct text name = name_of(layout, column);
+    uint64_t place;
+    return text_skip(&name, stem_of(name)) && text_to_u64(name, &place) ? place : 0;
+}
+
+static int compare_places(const void *a, const void *b, void *layout)
+{
+    size_t left = *(const size_t *)a, right = *(const size_t *)b;
+    uint64_t left_place = place_in_series(layout, left),
+             right_place = place_in_series(layout, right);
+    if (left_place != right_place)
+        return left_place < right_place ? -1 : 1;
+    return (left > right) - (left < right);
+}
+
+/* Tools that sort columns by name put d10 before d2. */
+static bool order_values(struct layout *layout, struct importer *importer)
+{
+    size_t *values = layout->values = calloc(layout->count, sizeof *values);
+    if (!values)
+        return error_no_memory(importer->err);
+    bool is_series = !importer->options->vector_columns, in_order = true;
+    for (size_t i = 0; i < layout->count; i++) {
+        if (!layout->columns[i].is_value)
+            continue;
+        if (layout->value_count > 0) {
+            is_series = is_series && are_of_one_series(layout, values[0], i);
+            in_order = in_order && is_series &&
+                       compare_places(&values[layout->value_count - 1], &i, layout) < 0;
+        }
+        values[layout->value_count++] = i;
+    }
+    if (is_series && !in_order) {
+        qsort_r(values, layout->value_count, sizeof *values, compare_places, layout);
+        importer_note(importer, "the values are put in the order of the numbers in their names");
+    }
+    return true;
+}
+
 static void note_choices(const struct layout *layout, struct importer *importer)
 {
     size_t left_out = 0;
@@ -232,7 +272,7 @@ bool layout_assign(struct layout *layout, struct importer *importer, char delimi
         (importer->keys || options->key_column || find_key(layout, importer)) &&
         (options->vector_columns || layout->vector != NO_COLUMN ||
          find_value_columns(layout, importer)) &&
-        find_decimal_mark(layout, importer, delimiter);
+        find_decimal_mark(layout, importer, delimiter) && order_values(layout, importer);
     if (ok)
         note_choices(layout, importer);
     return ok;

@@ -26,9 +26,10 @@ struct layout {
     struct buffer header_text;
 
     struct column *columns;
-    size_t key; /* NO_COLUMN with a key list. */
-    size_t
-        vector; /* The column that holds all the values; or NO_COLUMN, and they are `is_value`. */
+    size_t key;     /* NO_COLUMN with a key list. */
+    size_t vector;  /* The column that holds all the values; or NO_COLUMN. */
+    size_t *values; /* The columns that are `is_value`, in the order of the vector. */
+    size_t value_count;
 };
 
 /* Finds the first five, and fills `columns`. With no rows in the sample, `count` stays 0. */

@@ -1,6 +1,21 @@
 /* Reads CSV, TSV and their like. */
 #include "shard/import/columns.h"
 
+static size_t record_score(const struct record *record)
+{
+    size_t numbers = 0, longest = 0;
+    for (size_t i = 0; i < record->count; i++) {
+        struct text cell = text_trim(record->cells[i]);
+        if (number_is_valid(cell))
+            numbers++;
+        else if (record->delimiter != '\t' && memchr(cell.data, '\t', cell.length))
+            return 0; /* A tab is far more often a delimiter than part of a cell. */
+        else
+            longest = max_u64(longest, vector_length(cell));
+    }
+    return record->count > 1 ? 1 + max_u64(numbers, longest) : 0;
+}
+
 uint64_t delimited_score(struct importer *importer, struct lines sample, char delimiter)
 {
     /* Quotes are judged later, and here a stray one would hide the lines after it. */
@@ -19,15 +34,7 @@ uint64_t delimited_score(struct importer *importer, struct lines sample, char de
         }
         if (flow != FLOW_DATA)
             break;
-        size_t numbers = 0, longest = 0;
-        for (size_t j = 0; j < record.count; j++) {
-            struct text cell = text_trim(record.cells[j]);
-            if (number_is_valid(cell))
-                numbers++;
-            else
-                longest = max_u64(longest, vector_length(cell));
-        }
-        score += record.count > 1 ? 1 + max_u64(numbers, longest) : 0;
+        score += record_score(&record);
     }
     record_free(&record);
     return score;
@@ -53,9 +60,8 @@ static bool read_row(struct importer *importer, const struct layout *layout,
     if (layout->vector != NO_COLUMN)
         return importer_add_vector(importer, record->cells[layout->vector]) &&
                importer_end_row(importer, key);
-    for (size_t i = 0; i < layout->count; i++)
-        if (layout->columns[i].is_value &&
-            !importer_add_number(importer, text_trim(record->cells[i])))
+    for (size_t i = 0; i < layout->value_count; i++)
+        if (!importer_add_number(importer, text_trim(record->cells[layout->values[i]])))
             return false;
     return importer_end_row(importer, key);
 }

@@ -11,7 +11,7 @@ struct outline {
     bool has_gaps;   /* Empty cells between the first and the last that is filled. */
     bool has_fractions;
     bool counts_up;  /* As the names that pandas gives to columns: 0, 1, 2. */
-    bool names_keys; /* In its first cell, which may be empty for that. */
+    bool names_keys; /* Or leaves its first cell empty, as over an index. */
 };
 
 struct survey {
@@ -24,6 +24,7 @@ void layout_free(struct layout *layout)
     record_free(&layout->header);
     buffer_free(&layout->header_text);
     free(layout->columns);
+    free(layout->values);
 }
 
 static bool seems_a_value(struct text cell)
@@ -32,32 +33,52 @@ static bool seems_a_value(struct text cell)
            is_absent_value(cell);
 }
 
-static bool counts_up(const struct text *cells, size_t count)
+/* As a row does that has another delimiter than the rest. */
+static bool ends_in_numbers(struct text text)
 {
-    uint64_t first, number;
-    if (count < 2 || !text_to_u64(text_trim(cells[0]), &first) || first > 1)
-        return false;
-    for (size_t i = 1; i < count; i++)
-        if (!text_to_u64(text_trim(cells[i]), &number) || number != first + i)
+    for (size_t found = 0; found < 2; found++) {
+        size_t start = text.length;
+        while (start > 0 && !strchr(",;|\t ", text.data[start - 1]))
+            start--;
+        if (start == 0 || !number_is_valid((struct text){text.data + start, text.length - start}))
             return false;
+        text = text_trim((struct text){text.data, start - 1});
+    }
     return true;
 }
 
-static struct outline outline_of(const struct record *record, bool has_keys)
+/* Whether all its numbers count up from 0 or 1. The first cell may be a key, and so need not. */
+static bool counts_up(const struct record *record)
+{
+    uint64_t count = 0, next = 0, number;
+    for (size_t i = 0; i < record->filled; i++) {
+        struct text cell = text_trim(record->cells[i]);
+        if (!seems_a_value(cell) || (i == 0 && !text_equals(cell, TEXT("0"))))
+            continue;
+        if (!text_to_u64(cell, &number) || (count == 0 ? number > 1 : number != next))
+            return false;
+        next = number + 1;
+        count++;
+    }
+    return count >= 2;
+}
+
+static struct outline outline_of(const struct record *record)
 {
     struct text first = text_trim(record->cells[0]);
     struct outline outline = {.line = record->line,
                               .count = record->count,
                               .filled = record->filled,
-                              .has_values = number_is_valid(first) || vector_length(first) > 0,
-                              .counts_up =
-                                  counts_up(record->cells + has_keys, record->filled - has_keys),
+                              .has_values = number_is_valid(first) || vector_length(first) > 0 ||
+                                            ends_in_numbers(first),
+                              .counts_up = counts_up(record),
                               .names_keys = first.length == 0 || key_name_rank(first) > 0};
     for (size_t i = 1; i < record->filled; i++) {
         struct text cell = text_trim(record->cells[i]);
         outline.has_values |= seems_a_value(cell);
         outline.has_gaps |= cell.length == 0;
         outline.has_fractions |= number_is_valid(cell) && !number_is_integer(cell);
+        outline.names_keys |= key_name_rank(cell) > 0;
     }
     return outline;
 }
@@ -175,7 +196,7 @@ bool layout_survey(struct layout *layout, struct importer *importer, struct reco
     enum flow flow = FLOW_END;
     while (survey.count < SAMPLE_LINES &&
            (flow = record_next(record, &sample, importer->err)) == FLOW_DATA)
-        survey.records[survey.count++] = outline_of(record, !importer->keys);
+        survey.records[survey.count++] = outline_of(record);
     count_columns(layout, &survey);
     if (layout->count == 0)
         return flow != FLOW_ERROR;

@@ -83,13 +83,13 @@ static bool find_counts(struct importer *importer, struct words *words, struct l
     return true;
 }
 
-/* Finds the most usual width, and refuses lines that seem to have no keys. */
+/* Finds the most usual width, and refuses lines whose keys seem to be something else. */
 static bool survey_rows(struct importer *importer, const struct words *words, struct lines sample)
 {
     struct error ignored;
     struct text line;
     uint64_t widths[SAMPLE_LINES], numbers[SAMPLE_LINES];
-    size_t count = 0, numeric = 0, integers = 0;
+    size_t count = 0, numeric = 0, integers = 0, quoted = 0;
     while (count < SAMPLE_LINES && lines_next_filled(&sample, &line, &ignored) == FLOW_DATA) {
         if (sample.number < words->first_line)
             continue;
@@ -97,6 +97,7 @@ static bool survey_rows(struct importer *importer, const struct words *words, st
         widths[count++] = take_numbers(&line, SIZE_MAX, !importer->keys);
         numeric += number_is_valid(line);
         integers += number_is_integer(line);
+        quoted += line.length > 2 && line.data[0] == '"' && text_ends_with(line, TEXT("\""));
     }
     for (size_t i = 0, most = 0; i < count && !importer->options->width && !words->counts_line;
          i++) {
@@ -109,10 +110,27 @@ static bool survey_rows(struct importer *importer, const struct words *words, st
             importer->width_line = numbers[i];
         }
     }
-    return numeric < count || integers == count || words->counts_line ||
-           importer->options->format != IMPORT_AUTO ||
+    if (count == 0 || words->counts_line || importer->options->format != IMPORT_AUTO)
+        return true;
+    if (quoted == count)
+        return importer_fail(importer, "the keys are in quotes; take those off with --delimiter "
+                                       "space, or keep them with --format glove");
+    return numeric < count || integers == count ||
            importer_fail(importer, "the lines start with values, not keys; take those as keys with "
                                    "--format glove, or give --keys FILE");
+}
+
+/* As "word 0 1 2". */
+static bool numbers_columns(struct text line)
+{
+    line = text_trim(line);
+    uint64_t last, number;
+    if (!text_to_u64(take_last(&line), &last) || last == 0)
+        return false;
+    while (last-- > 0)
+        if (!text_to_u64(take_last(&line), &number) || number != last)
+            return false;
+    return key_name_rank(line) > 0;
 }
 
 static bool find_start(struct importer *importer, struct words *words)
@@ -126,7 +144,8 @@ static bool find_start(struct importer *importer, struct words *words)
     enum import_header header = importer->options->header;
     for (size_t i = 0; i < SAMPLE_LINES && lines_next_filled(&sample, &line, &ignored) == FLOW_DATA;
          i++) {
-        if (header == HEADER_AUTO ? is_title(line) : header == HEADER_YES && i == 0)
+        if (header == HEADER_AUTO ? is_title(line) || (i == 0 && numbers_columns(line))
+                                  : header == HEADER_YES && i == 0)
             continue;
         importer->line = words->first_line = sample.number;
         return find_counts(importer, words, sample, line) && survey_rows(importer, words, whole);

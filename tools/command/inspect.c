@@ -2,7 +2,7 @@
 #include <inttypes.h>
 
 #include "shard/format/json.h"
-#include "shard/format/tensor_file.h"
+#include "shard/keys/index.h"
 #include "tools/command/table_url.h"
 
 #define METADATA_SHOWN 100 /* Bytes of a value. */
@@ -88,7 +88,7 @@ static void scan_tensor(struct printer *printer)
 static void print_tensors(struct printer *printer)
 {
     struct json_scan *scan = &printer->scan;
-    uint64_t count = 0, total = 0, size;
+    uint64_t count = 0, total = 0, index_size = 0, size;
     for (enum column column = COLUMN_NAME; column < COLUMN_COUNT; column++)
         set_cell(printer, column, text_of(titles[column]));
     print_cells(printer);
@@ -96,12 +96,20 @@ static void print_tensors(struct printer *printer)
         scan_tensor(printer);
         print_cells(printer);
         count++;
-        if (text_to_u64(buffer_text(&printer->cells[COLUMN_BYTES]), &size))
-            total += size;
+        if (!text_to_u64(buffer_text(&printer->cells[COLUMN_BYTES]), &size))
+            continue;
+        total += size;
+        if (key_index_owns(buffer_text(&printer->cells[COLUMN_NAME])))
+            index_size += size;
     }
     if (printer->stream)
         fprintf(printer->stream, "%" PRIu64 " tensor%s, %" PRIu64 " bytes\n", count,
                 count == 1 ? "" : "s", total);
+    if (printer->stream && index_size > 0)
+        fprintf(printer->stream,
+                "A packed table, whose rows are looked up by key. Its key index takes %" PRIu64
+                " bytes.\n",
+                index_size);
 }
 
 static void print_metadata(FILE *stream, struct json_scan *scan)

@@ -154,7 +154,7 @@ void lookup_finish(struct lookup *lookup, struct object *object, struct piece *f
     inquiry->first_bytes = first_bytes;
     struct version *version = version_retain(object->version);
     struct cache *cache = version->cache;
-    bool is_news = lookup->tier == TIER_ORIGIN && version->storable &&
+    bool is_news = (lookup->tier == TIER_ORIGIN || version->is_shared) && version->storable &&
                    (!lookup->known || lookup->known->version != version);
     conclude(inquiry, INQUIRY_FOUND, adopt_answer);
     if (is_news && cache->peers && cache->settings->replicas > 1)

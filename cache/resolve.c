@@ -278,7 +278,12 @@ static void take_answer(struct resolve *resolve)
     }
     const struct object *known = inquiry->lookup.known;
     bool is_same = known && known->version == object->version;
-    accept_object(resolve, object, is_same ? RESOLVED_REVALIDATED : RESOLVED_FETCHED);
+    enum resolution resolution = is_same ? RESOLVED_REVALIDATED : RESOLVED_FETCHED;
+    if (inquiry->lookup.tier < TIER_PEER) /* A hub's file, found in documents that were at hand. */
+        resolution = freshness_age(&object->freshness, clock_wall_ms()) < object->freshness.lifetime
+                         ? RESOLVED_FRESH
+                         : RESOLVED_STALE;
+    accept_object(resolve, object, resolution);
     resolve->tier = inquiry->lookup.tier;
     stop_waiting(resolve);
 }

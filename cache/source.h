@@ -20,7 +20,7 @@ struct lookup {
     uint64_t generation;  /* For the version that answers it; a peer's must have at least this. */
     enum reach reach;
     bool has_fallback; /* A stale object will do, so fail fast rather than retry. */
-    enum tier tier;    /* Set by a source that is not the origin. */
+    enum tier tier;    /* Set by a source that did not need the origin. */
 };
 
 /* Any thread. Takes over `object`, and `first_bytes`, which may be NULL. */

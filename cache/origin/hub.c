@@ -9,11 +9,11 @@
 #include "cache/parts.h"
 
 struct freshness hub_freshness(const struct origin *origin, const struct hub_name *name,
-                               int64_t requested)
+                               int64_t born)
 {
     const struct settings *settings = origin->cache->settings;
     bool is_pinned = name->kind != HUB_INFO && hub_is_commit(name->revision);
-    return (struct freshness){.born = requested,
+    return (struct freshness){.born = born,
                               .lifetime = is_pinned ? HUB_PINNED_MS : (int64_t)settings->ttl,
                               .if_error = (int64_t)settings->stale_if_error,
                               .storable = true};

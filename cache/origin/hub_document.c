@@ -16,7 +16,7 @@ struct document {
 
     struct buffer page_name; /* For a later page than the first. */
     unsigned pages;
-    int64_t requested;
+    int64_t born; /* Wall-clock; as in struct freshness. */
     struct buffer content;
     size_t page_start; /* What comes before this is of earlier pages. */
     uint64_t charged;
@@ -44,7 +44,7 @@ static void prepare(struct errand *errand, struct transfer *transfer)
     struct document *document = document_of(errand);
     document->content.length = document->page_start;
     if (document->pages == 0)
-        document->requested = clock_wall_ms();
+        document->born = clock_wall_ms();
     if (document->lookup && document->lookup->age_limit <= 0)
         transfer_add_header(transfer, "Cache-Control: no-cache");
     errand_accept_encodings(transfer);
@@ -59,6 +59,10 @@ static enum verdict head(struct errand *errand, const struct http_reply *reply)
     if (!errand->is_at_own_server)
         return errand_fail(errand, VERDICT_REFUSED, ERROR_UPSTREAM,
                            "it redirected a call of its API to another server");
+    uint64_t age;
+    if (document_of(errand)->pages == 0 &&
+        text_to_u64(transfer_header(errand_transfer(errand), "age", 0), &age))
+        document_of(errand)->born -= (int64_t)(min_u64(age, UINT32_MAX) * SECOND_MS);
     return VERDICT_GO_ON;
 }
 
@@ -180,8 +184,7 @@ static bool answer_lookup(struct document *document, struct error *err)
     struct version *version = version_open(&spec, true, err);
     if (!version)
         return false;
-    struct freshness freshness =
-        hub_freshness(lookup->origin, &document->name, document->requested);
+    struct freshness freshness = hub_freshness(lookup->origin, &document->name, document->born);
     struct object *object = object_create(version, &freshness, headers);
     version_release(version);
     if (!object)

@@ -162,6 +162,8 @@ static void take_survey(struct hub_survey *survey, const struct error *failure)
                                               TEXT("Entry not found")});
     else if (!is_withheld)
         object = describe(file, found, survey->commit, &survey->freshness, &err);
+    if (!failure && !is_withheld)
+        file->lookup->tier = survey->tier;
     end_survey(file);
     if (failure)
         take_failure(file, failure);

@@ -39,9 +39,9 @@ static inline struct hub *hub_of(const struct http_origin *http)
 
 /* hub.c */
 
-/* For a reply about `name`, or made of one, that was asked for at this wall-clock time. */
+/* For the Hub's word on `name`, given at this wall-clock time. */
 struct freshness hub_freshness(const struct origin *origin, const struct hub_name *name,
-                               int64_t requested);
+                               int64_t born);
 
 /* hub_document.c */
 
@@ -62,6 +62,7 @@ struct hub_survey {
     char commit[HUB_COMMIT_LENGTH + 1]; /* "" until it is known. */
     struct freshness freshness;         /* Of the word that the revision is at that commit. */
     const struct hub_tree *tree;
+    enum tier tier; /* The farthest that its documents' look-ups needed. */
 
     struct list link;
     struct task step;

@@ -30,7 +30,10 @@ static enum flow resolve_document(struct hub_survey *survey, struct hub_name nam
             survey->resolve = resolve_open(survey->http->origin, buffer_text(&path), &options, err);
         buffer_free(&path);
     }
-    return survey->resolve ? resolve_poll(survey->resolve, err) : FLOW_ERROR;
+    enum flow flow = survey->resolve ? resolve_poll(survey->resolve, err) : FLOW_ERROR;
+    if (flow == FLOW_END && resolve_tier(survey->resolve) > survey->tier)
+        survey->tier = resolve_tier(survey->resolve);
+    return flow;
 }
 
 static enum flow find_commit(struct hub_survey *survey, struct error *err)

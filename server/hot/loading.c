@@ -150,12 +150,23 @@ bool loading_follow_keys(struct loading *loading, struct version *former,
     return ok;
 }
 
+static struct resolve *resolve_name_of(const struct version *version,
+                                       const struct resolve_options *options, struct error *err)
+{
+    struct buffer name = {0};
+    version_append_name(version, &name);
+    bool ok = !name.failed || error_no_memory(err);
+    struct resolve *resolve =
+        ok ? resolve_open(version_origin(version), buffer_text(&name), options, err) : NULL;
+    buffer_free(&name);
+    return resolve;
+}
+
 static struct header *open_header(const struct loading_file *file, struct error *err)
 {
     struct resolve_options options = {.wake = file->errand.wake, .age_limit = INT64_MAX};
     struct resolve *resolve = file->frozen ? resolve_frozen(file->frozen, err)
-                                           : resolve_open(version_origin(file->named),
-                                                          version_path(file->named), &options, err);
+                                           : resolve_name_of(file->named, &options, err);
     return resolve ? header_adopt(file->loading->place->node, resolve, &options, err) : NULL;
 }
 

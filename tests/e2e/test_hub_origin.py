@@ -1,5 +1,6 @@
 """hf:// origins: names, shared versions, signed addresses, credentials and outages."""
 
+import re
 import shutil
 
 import pytest
@@ -64,6 +65,7 @@ def test_revisions_share_unchanged_files(hub, repository, node):
     for revision in ("main", first, second, "refs/pr/1"):
         assert node.get(url("model.bin", revision), NO_CACHE).body == WEIGHTS
     assert hub.file_bytes == len(b"new" + b"proposed")
+    assert "hit" in node.get(url("config.json", second)).headers["Cache-Status"]
 
     repository.commit({"config.json": b"newest"})
     nearshard("purge", "--admin", node.admin_url, "hf/org/model/")
@@ -76,6 +78,32 @@ def test_a_repository_cannot_claim_the_content_of_another(hub, repository, node)
     forger.file("model.bin").etag = repository.file("model.bin").etag
     assert node.get(url("model.bin", repository="datasets/other/set")).body == forged
     assert node.get(url("model.bin")).body == WEIGHTS
+
+
+def test_a_file_is_fetched_from_a_commit_that_still_exists(hub, repository, node):
+    first = repository.resolve("main")
+    assert node.get(url("model.bin"), span=(0, 10)).body == WEIGHTS[:10]
+    node.settle()
+    repository.commit({"config.json": b"squashed"})
+    del repository.commits[first]
+    hub.expire_signatures()
+    assert (
+        node.get(url("model.bin"), span=(2 * BLOCK, 2 * BLOCK + 9)).body == WEIGHTS[2 * BLOCK :][:9]
+    )
+
+
+def test_a_revision_is_listed_in_order(repository, node):
+    def keys(query):
+        reply = node.get(f"/hf?list-type=2&{query}")
+        assert reply.status == 200, reply.text
+        return re.findall(rf"<(?:Key|CommonPrefixes><Prefix)>{root}([^<]*)<", reply.text)
+
+    root = "org/model/resolve/main/"
+    assert keys(f"prefix={root}") == sorted(FILES)
+    assert keys(f"prefix={root}&delimiter=/&max-keys=2") == ["config.json", "a b/"]
+    assert keys(f"prefix={root}&start-after={root}config.json") == ["empty", "model.bin"]
+    assert keys(f"prefix={root}co") == ["config.json"]
+    assert "ORG/MODEL/resolve/REVISION/" in node.get("/hf?list-type=2&prefix=org/").text
 
 
 def test_an_expired_signature_is_resolved_again(hub, repository, node):

@@ -61,12 +61,13 @@ static bool add_file(struct selection *selection, const struct header *header,
                      const struct located_tensor *found, struct error *err)
 {
     struct version *version = header_version(header);
-    struct selected *file = selection_add(selection, version_origin(version), version_path(version),
-                                          version_path(version), err);
+    const struct object *object = resolve_object(header_resolve(header));
+    struct selected *file =
+        selection_add(selection, version_origin(version), object->path, object->path, err);
     if (!file)
         return false;
     const json_t *ids = header == found->holder ? selection->wish->ids : NULL;
-    file->object = object_retain((struct object *)resolve_object(header_resolve(header)));
+    file->object = object_retain((struct object *)object);
     file->ranges = calloc(json_array_size(ids) + 1, sizeof *file->ranges);
     if (!file->ranges)
         return error_no_memory(err);

@@ -79,6 +79,8 @@ static uint64_t time_to_next_search(const struct keyring *keyring)
 {
     if (keyring->failures > 0)
         return min_u64((uint64_t)GAP_LEAST_MS << min_u64(keyring->failures - 1, 16), RETRY_MOST_MS);
+    if (!keyring->credentials.source)
+        return SECOND_MS; /* Their file may be yet to come, or half-way through being replaced. */
     uint64_t lifetime = keyring->credentials.lifetime_ms;
     return lifetime ? min_u64(max_u64(lifetime / 2, SECOND_MS), HOUR_MS) : REREAD_MS;
 }

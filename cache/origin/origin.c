@@ -3,6 +3,7 @@
 #include "cache/origin/directory.h"
 #include "cache/origin/http.h"
 #include "cache/origin/hub.h"
+#include "cache/origin/s3.h"
 
 static struct source *open_source(struct origin *origin, struct error *err)
 {
@@ -11,11 +12,10 @@ static struct source *open_source(struct origin *origin, struct error *err)
         return directory_source_open(origin, err);
     case ORIGIN_HUB:
         return hub_source_open(origin, err);
-    case ORIGIN_HTTP:
-        return http_source_open(origin, NULL, err);
+    case ORIGIN_S3:
+        return s3_source_open(origin, err);
     default:
-        error_set(err, ERROR_INVALID, "this kind of origin is not supported yet");
-        return NULL;
+        return http_source_open(origin, NULL, err);
     }
 }
 

@@ -205,19 +205,20 @@ static bool list(struct dialect *dialect, struct listing *listing, struct error 
     if (listing->after.length > 0)
         buffer_printf(&after, "%s%.*s", buffer_text(&s3->prefix).data, TEXT_ARGS(listing->after));
     buffer_printf(&via, "Via: 1.1 %s\n", cache_via_name(s3->origin->cache).data);
-    struct s3_lister lister = {
-        .bucket = s3->bucket,
-        .prefix = buffer_text(&prefix),
-        .after = buffer_text(&after),
-        .delimiter = listing->delimiter,
-        .page_size = listing_limit(listing),
-        .headers = buffer_text(&via),
-        .retries = settings->retries,
-        .call = {.connect_ms = settings->connect_timeout, .stall_ms = settings->stall_timeout}};
+    struct s3_lister lister = {.bucket = s3->bucket,
+                               .prefix = buffer_text(&prefix),
+                               .after = buffer_text(&after),
+                               .delimiter = listing->delimiter,
+                               .page_size = listing_limit(listing),
+                               .headers = buffer_text(&via),
+                               .retries = settings->retries,
+                               .call = {.connect_ms = settings->connect_timeout,
+                                        .stall_ms = settings->stall_timeout,
+                                        .cancel = listing->cancel}};
     bool ok = prefix.failed || after.failed || via.failed ? error_no_memory(err)
                                                           : fill_listing(s3, &lister, listing, err);
     metric_add(METRIC_ORIGIN_REQUESTS, (int64_t)lister.requests);
-    metric_add(METRIC_ORIGIN_ERRORS, !ok);
+    metric_add(METRIC_ORIGIN_ERRORS, !ok && err->kind != ERROR_CANCELLED);
     s3_lister_free(&lister);
     buffer_free(&prefix);
     buffer_free(&after);

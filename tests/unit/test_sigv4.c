@@ -23,7 +23,7 @@
 #define RANGE_SIGNATURE "f0e8bdb87c964420e857bd35b5d6ed310bd44f0170aba48dd91039c6036bdb41"
 #define RANGE_AUTHORIZATION \
     CREDENTIAL              \
-        ",SignedHeaders=host;range;x-amz-content-sha256;x-amz-date,Signature=" RANGE_SIGNATURE
+    ",SignedHeaders=host;range;x-amz-content-sha256;x-amz-date,Signature=" RANGE_SIGNATURE
 #define PRESIGNED(expires)                                                           \
     "X-Amz-Algorithm=AWS4-HMAC-SHA256&X-Amz-Credential=" KEY                         \
     "%2F20130524%2Fus-east-1%2Fs3%2Faws4_request&X-Amz-Date=20130524T000000Z&X-Amz-" \

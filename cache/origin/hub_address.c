@@ -39,11 +39,9 @@ static void forget(struct hub *hub, struct file_address *address)
 
 static void trim(struct hub *hub)
 {
-    for (struct list *link = hub->addresses.prev;
-         hub->address_count >= ADDRESSES_MAX && link != &hub->addresses;) {
+    LIST_EACH (link, &hub->addresses) {
         struct file_address *address = CONTAINER_OF(link, struct file_address, link);
-        link = link->prev;
-        if (!address->version)
+        if (hub->address_count >= ADDRESSES_MAX && !address->version)
             forget(hub, address);
     }
 }
@@ -56,7 +54,7 @@ static struct file_address *address_for(const struct errand *errand)
         struct file_address *address = CONTAINER_OF(link, struct file_address, link);
         if (key_equals(&address->key, &errand->version->key)) {
             list_remove(link);
-            list_prepend(&hub->addresses, link);
+            list_append(&hub->addresses, link);
             return address;
         }
     }
@@ -65,7 +63,7 @@ static struct file_address *address_for(const struct errand *errand)
     if (!address)
         return NULL;
     address->key = errand->version->key;
-    list_prepend(&hub->addresses, &address->link);
+    list_append(&hub->addresses, &address->link);
     hub->address_count++;
     return address;
 }

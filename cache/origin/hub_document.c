@@ -225,11 +225,10 @@ static void end(struct errand *errand, const struct error *failure)
 }
 
 /* Takes over the look-up or the fill, which keeps the path alive. */
-static bool start(struct http_origin *http, struct lookup *lookup, struct fill *fill,
-                  struct error *err)
+static bool start(struct http_origin *http, struct text path, struct lookup *lookup,
+                  struct fill *fill, struct error *err)
 {
     static const struct errand_ops ops = {priority, NULL, prepare, head, body, complete, end};
-    struct text path = lookup ? lookup->path : fill->version->path;
     struct hub_name name;
     if (!hub_name_parse(path, &name, err))
         return false;
@@ -251,13 +250,13 @@ static bool start(struct http_origin *http, struct lookup *lookup, struct fill *
 void hub_look_up_document(struct http_origin *http, struct lookup *lookup)
 {
     struct error err;
-    if (!start(http, lookup, NULL, &err))
+    if (!start(http, lookup->path, lookup, NULL, &err))
         lookup_fail(lookup, &err);
 }
 
 void hub_fetch_document(struct http_origin *http, struct fill *fill)
 {
     struct error err;
-    if (!start(http, NULL, fill, &err))
+    if (!start(http, fill->version->path, NULL, fill, &err))
         fill_fail(fill, &err);
 }

@@ -23,7 +23,7 @@ struct hub {
     bool is_stopping;
 
     struct list surveys;
-    struct list trees;     /* Parsed, or being so; the latest used comes first. */
+    struct list trees;     /* Parsed, or being so; the latest used comes last. */
     struct list addresses; /* Of large files, in the same order. */
     size_t address_count;
     /* Repositories whose files are looked up one by one for a while, by a hash of their names. */

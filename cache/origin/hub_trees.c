@@ -5,7 +5,7 @@
 #include "cache/reader.h"
 
 #define TREES_MAX 256
-/* Idle trees together take at most this part of the RAM tier, but for the latest. */
+/* Trees take at most this part of the RAM tier, but for the latest and those in use. */
 #define RAM_DIVISOR 32
 
 enum tree_state {
@@ -41,17 +41,20 @@ static void forget(struct parsed_tree *parsed)
 
 static void trim(struct http_origin *http)
 {
+    struct list *trees = &hub_of(http)->trees;
     uint64_t count = 0, bytes = 0, room = http->origin->cache->budget.limit / RAM_DIVISOR;
-    LIST_EACH (link, &hub_of(http)->trees) {
+    LIST_EACH (link, trees) {
+        count++;
+        bytes += CONTAINER_OF(link, struct parsed_tree, link)->cost;
+    }
+    LIST_EACH (link, trees) {
         struct parsed_tree *parsed = CONTAINER_OF(link, struct parsed_tree, link);
-        if (parsed->state < TREE_READY || !list_is_empty(&parsed->surveys))
-            continue;
-        if (parsed->state == TREE_FAILED ||
-            (count > 0 && (count == TREES_MAX || bytes + parsed->cost > room))) {
+        bool is_idle = parsed->state >= TREE_READY && list_is_empty(&parsed->surveys);
+        bool is_surplus = link->next != trees && (count > TREES_MAX || bytes > room);
+        if (is_idle && (is_surplus || parsed->state == TREE_FAILED)) {
+            count--;
+            bytes -= parsed->cost;
             forget(parsed);
-        } else {
-            count++;
-            bytes += parsed->cost;
         }
     }
 }
@@ -133,7 +136,7 @@ bool hub_trees_join(struct hub_survey *survey, struct version *version)
     if (!found && !(found = create(survey->http, version)))
         return false;
     list_remove(&found->link);
-    list_prepend(&hub->trees, &found->link);
+    list_append(&hub->trees, &found->link);
     list_append(&found->surveys, &survey->waiting);
     survey->parsed = found;
     return true;

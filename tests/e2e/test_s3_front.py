@@ -133,6 +133,20 @@ def test_buckets_parts_and_refusals(start_node, folder, origin):
         assert client.get("/m/data").body == data
 
 
+def test_a_stalled_listing_holds_up_neither_a_loop_nor_a_stop(start_node, origin, folder):
+    origins = {"m": folder, "slow": "s3://bucket"}
+    node = start_node(
+        origins, s3_endpoint=origin, origin_stall_timeout="1h", workers=1, shutdown_timeout="10ms"
+    )
+    origin.hold()
+    with Http1(node.url) as client:
+        client.send(request("/slow?list-type=2"))
+        wait_until(lambda: origin.requests)
+        assert node.get("/m/a0").body == b"a0"
+        assert list(list_all(node, "m")) == expected(KEYS)
+        node.stop()
+
+
 def test_an_etag_from_a_listing_is_good_at_once(start_node, folder):
     node = start_node(folder, ttl="1h")
     old = node.get("/m/a0").headers["ETag"]

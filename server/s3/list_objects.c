@@ -88,7 +88,7 @@ static void reply_when_done(void *state)
         return;
     close_request(self);
     if (flow == FLOW_ERROR) {
-        reply_s3_error(self->request, &err, err.kind == ERROR_NOT_FOUND ? "NoSuchBucket" : NULL);
+        reply_s3_error(self->request, &err, NULL);
         return;
     }
     reply_header(self->request, TEXT("content-type"), TEXT("application/xml"));

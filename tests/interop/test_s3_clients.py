@@ -1,6 +1,7 @@
 """Unmodified S3 clients and aria2, each with its recipe from docs/clients.md."""
 
 import io
+import json
 import os
 import subprocess
 import sys
@@ -196,3 +197,42 @@ def test_aria2(desk, files):
         assert (desk.cwd / WEIGHTS).read_bytes() == files[WEIGHTS]
         assert origin_bytes(desk.node) == len(files[WEIGHTS])
     assert desk.node.metric("replies_total", status="4xx") == 0
+
+
+def test_a_private_minio_bucket_through_the_node(filled_bucket, start_node, key_file, tmp_path):
+    minio, objects = filled_bucket.server, filled_bucket.objects
+    node = start_node(
+        {"models": f"s3://{filled_bucket.name}"},
+        env=minio.credentials,
+        s3_endpoint=minio,
+        ttl="1h",
+        origin_client_s3_key_file=key_file,
+    )
+    desk, s3 = Desk(node, tmp_path / "desk"), client(node)
+
+    def facts(entries):
+        return [
+            (key, entry["Size"], entry["ETag"], entry["LastModified"].replace(microsecond=0))
+            for key, entry in entries.items()
+        ]
+
+    direct = facts(listed(minio.client(), "list_objects_v2", filled_bucket.name))
+    assert [key for key, *_ in direct] == sorted(objects, key=str.encode)
+    for operation in ("list_objects", "list_objects_v2"):
+        assert facts(listed(s3, operation, "models")) == direct
+        pages = s3.get_paginator(operation).paginate(
+            Bucket="models", Prefix="many/", Delimiter="/", PaginationConfig={"PageSize": 2}
+        )
+        assert list(pages.search("CommonPrefixes[].Prefix")) == [f"many/{n}/" for n in range(7)]
+    sizes = desk.run("rclone", "size", "--json", "nearshard:models")
+    assert json.loads(sizes)["count"] == len(objects)
+
+    odd = {key[4:]: data for key, data in objects.items() if key.startswith("odd/")}
+    for name, data in odd.items():
+        assert s3.get_object(Bucket="models", Key=f"odd/{name}")["Body"].read() == data
+    fetched = origin_bytes(node)
+    assert fetched == sum(map(len, odd.values()))
+    for program in ("s5cmd", "rclone"):
+        desk.follow(program, place="models/odd")
+        assert desk.copied() == odd
+    assert origin_bytes(node) == fetched

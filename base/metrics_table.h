@@ -32,6 +32,8 @@
     X(READ_BYTES_ORIGIN, counter, "read_bytes_total", "tier=\"origin\"", "") \
     X(ROW_HITS, counter, "rows_total", "result=\"hit\"", "Rows read, by whether the row cache had them") \
     X(ROW_MISSES, counter, "rows_total", "result=\"miss\"", "") \
+    X(KEYS_FOUND, counter, "keys_total", "result=\"found\"", "Keys looked up, by whether the table had them") \
+    X(KEYS_MISSING, counter, "keys_total", "result=\"missing\"", "") \
     X(HOT_ROWS_RESTORED, counter, "hot_rows_loaded_total", "cause=\"restart\"", "Rows loaded because they were hot before a restart, or in the version before a switch") \
     X(HOT_ROWS_CARRIED, counter, "hot_rows_loaded_total", "cause=\"switch\"", "") \
     X(HOT_ROWS_RESTORING, gauge, "hot_rows_restoring", "", "1 from a start until the saved hot rows are loaded") \

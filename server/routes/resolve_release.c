@@ -93,7 +93,7 @@ static bool start(struct resolution_request *self, struct node *node, struct tex
                   struct error *err)
 {
     static const char *const names[] = {"files"};
-    static const struct table_options options = {names, 1, 1, "the only option is files"};
+    static const struct table_options options = {names, 1, NULL, "the only option is files"};
     struct text files = {0};
     if (!route_decode_path(self->request, name, &name, err) ||
         !target_open_release(&self->target, node, self->request, name, err) ||

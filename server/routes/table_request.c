@@ -23,11 +23,10 @@ static bool take_option(const struct table_options *options, struct text name, s
     size_t i = 0;
     while (i < options->count && !text_equals(name, text_of(options->names[i])))
         i++;
-    if (i >= options->supported)
-        return error_set(
-            err, ERROR_INVALID, "option '%.*s' is %s; %s", (int)min_u64(name.length, 60), name.data,
-            i < options->count ? "not supported by this version" : "unknown", options->advice);
-    if (values[i].data)
+    if (i == options->count)
+        return error_set(err, ERROR_INVALID, "option '%.*s' is unknown; %s",
+                         (int)min_u64(name.length, 60), name.data, options->advice);
+    if (values[i].data && !text_equals(name, text_of(options->repeats)))
         return error_set(err, ERROR_INVALID, "option '%.*s' is given twice", TEXT_ARGS(name));
     values[i] = value.data ? value : TEXT("");
     return true;
@@ -44,14 +43,6 @@ bool table_request_options(struct request *request, const struct table_options *
     return flow == FLOW_END;
 }
 
-struct read_options table_request_read_options(const struct table_request *table,
-                                               enum priority priority)
-{
-    const struct resolve_options *options = &table->model.options;
-    return (struct read_options){
-        .wake = options->wake, .priority = priority, .reach = options->reach};
-}
-
 static const struct text *headers_of(const struct header *file)
 {
     return resolve_object(header_resolve(file))->headers;
@@ -59,22 +50,27 @@ static const struct text *headers_of(const struct header *file)
 
 /* The ETag leaves out which rows or which slice, so that one reply's can pin the next request to
  * the same version. */
-static void make_etag(struct table_request *table, const struct key *key, struct text format)
+static void make_etag(struct table_request *table, const struct key *key, const struct text *form,
+                      size_t words)
 {
     char *at = table->etag_bytes;
     *at++ = '"';
     hex_encode(key->bytes, sizeof key->bytes, at);
     at += 2 * sizeof key->bytes;
-    *at++ = '-';
-    at = mempcpy(at, format.data, format.length);
+    for (size_t i = 0; i < words; i++) {
+        if (form[i].length > 0) {
+            *at++ = '-';
+            at = mempcpy(at, form[i].data, form[i].length);
+        }
+    }
     *at++ = '"';
     table->etag = (struct text){table->etag_bytes, (size_t)(at - table->etag_bytes)};
 }
 
 int table_request_precondition(struct table_request *table, const struct key *key,
-                               struct text format, const struct header *holder)
+                               const struct text *form, size_t words, const struct header *holder)
 {
-    make_etag(table, key, format);
+    make_etag(table, key, form, words);
     struct text wanted = request_header(table->request, TEXT("nearshard-if-file-match"));
     if (holder && wanted.data && !text_equals(wanted, headers_of(holder)[OBJECT_ETAG]))
         return 412;

@@ -11,14 +11,15 @@ struct table_request {
     struct model model;
     unsigned changes;
     struct text etag; /* From table_request_precondition(). */
-    char etag_bytes[2 * sizeof(struct key) + 20];
+    char etag_bytes[2 * sizeof(struct key) + 32];
 };
 
-/* A route's query parameters. Those from `supported` on are known, but refused. */
+/* A route's query parameters. */
 struct table_options {
     const char *const *names;
-    size_t supported, count;
-    const char *advice; /* Lists the supported ones. */
+    size_t count;
+    const char *repeats; /* The one that may be given several times; or NULL. */
+    const char *advice;  /* Lists them. */
 };
 
 /* `wake` is called with `state` whenever there may be news. */
@@ -31,14 +32,11 @@ void table_request_close(struct table_request *table);
 bool table_request_options(struct request *request, const struct table_options *options,
                            struct text *values, struct error *err);
 
-struct read_options table_request_read_options(const struct table_request *table,
-                                               enum priority priority);
-
-/* Makes the ETag from the key and the name of the reply's format, and evaluates the request's
- * preconditions. `holder` is the file that holds the data, or NULL for a listing. Returns 0 to go
- * on, 304 or 412. */
+/* Makes the ETag from the key and the short words, empty or not, that name the reply's form, and
+ * evaluates the request's preconditions. `holder` is the file that holds the data, or NULL if there
+ * are several. Returns 0 to go on, 304 or 412. */
 int table_request_precondition(struct table_request *table, const struct key *key,
-                               struct text format, const struct header *holder);
+                               const struct text *form, size_t words, const struct header *holder);
 /* Sends the 304 or 412. Here and below, `source` is the file whose freshness the reply has. */
 void table_reply_unmet(struct table_request *table, int status, const struct header *source);
 

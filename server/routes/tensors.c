@@ -23,7 +23,7 @@ enum slice_option {
 
 static const char *const option_names[] = {"tensor", "dim", "start", "stop", "part", "parts"};
 static const struct table_options options = {
-    option_names, SLICE_OPTION_COUNT, SLICE_OPTION_COUNT,
+    option_names, SLICE_OPTION_COUNT, NULL,
     "the options are tensor, dim, and either start and stop or part and parts"};
 
 struct tensors {
@@ -69,7 +69,7 @@ static enum flow open_model(struct tensors *tensors, struct error *err)
     if (flow != FLOW_END)
         return flow;
     struct key key = listing_key(&table->model);
-    int unmet = table_request_precondition(table, &key, TEXT("list"), NULL);
+    int unmet = table_request_precondition(table, &key, &TEXT("list"), 1, NULL);
     if (unmet) {
         table_reply_unmet(table, unmet, table->model.head);
         return answered(tensors);
@@ -171,7 +171,7 @@ static enum flow start_reading(struct tensors *tensors, struct error *err)
         return FLOW_END;
     bool is_small = tensors->slice.run_count == 1 && tensors->range.length <= CHUNK_SIZE;
     struct read_options reading =
-        table_request_read_options(table, is_small ? PRIORITY_URGENT : PRIORITY_BULK);
+        model_read_options(&table->model, is_small ? PRIORITY_URGENT : PRIORITY_BULK);
     tensors->reader = slice_reader_open(
         table->model.node->cache, header_version(tensors->found.holder), &tensors->slice,
         tensors->range.offset, tensors->range.length, &reading, err);
@@ -185,8 +185,8 @@ static enum flow find_tensor(struct tensors *tensors, struct error *err)
     if (flow != FLOW_END)
         return flow;
     const struct header *holder = tensors->found.holder;
-    int unmet =
-        table_request_precondition(table, version_key(header_version(holder)), TEXT("raw"), holder);
+    int unmet = table_request_precondition(table, version_key(header_version(holder)), &TEXT("raw"),
+                                           1, holder);
     if (unmet != 412 && !cut_slice(tensors, err)) {
         error_wrap(err, "tensor '%s'", tensors->found.tensor->name.data);
         return FLOW_ERROR;

@@ -1,7 +1,6 @@
 #include "server/tables/listing.h"
 
 #include <stdlib.h>
-#include <xxhash.h>
 
 #include "shard/format/json.h"
 
@@ -107,12 +106,8 @@ struct offload *listing_start(const struct model *model, struct error *err)
 
 struct key listing_key(const struct model *model)
 {
-    struct key pair[2] = {*version_key(header_version(model->head))};
-    for (size_t i = 0; i < model->shard_count; i++) {
-        pair[1] = *version_key(header_version(model->shards[i]));
-        XXH128_canonical_t hash;
-        XXH128_canonicalFromHash(&hash, XXH3_128bits(pair, sizeof pair));
-        memcpy(pair[0].bytes, hash.digest, sizeof pair[0].bytes);
-    }
-    return pair[0];
+    struct key key = *version_key(header_version(model->head));
+    for (size_t i = 0; i < model->shard_count; i++)
+        table_key_mix(&key, version_key(header_version(model->shards[i])), sizeof key);
+    return key;
 }

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "base/checksum.h"
+
 #define NAMES_SUGGESTED 3
 
 static enum flow poll_head(struct model *model, struct error *err)
@@ -81,7 +83,7 @@ static const struct tensor *only_candidate(const struct tensor_file *file)
         return NULL;
     const struct tensor *candidate = NULL;
     for (size_t i = 0; i < file->count; i++) {
-        if (file->count > 1 && file->tensors[i].rank < 2)
+        if (file->count > 1 && (file->tensors[i].rank < 2 || key_index_owns(file->tensors[i].name)))
             continue;
         if (candidate)
             return NULL;
@@ -166,6 +168,42 @@ enum flow model_find(struct model *model, struct text name, struct located_tenso
         return follow_index(model, tensor, out, err);
     *out = (struct located_tensor){model->head, tensor};
     return FLOW_END;
+}
+
+/* A search through the parts of a split GGUF closes those that it does not need. */
+bool model_can_share(struct text path)
+{
+    return !text_ends_with(path, TEXT(".gguf")) || !memmem(path.data, path.length, "-of-", 4);
+}
+
+struct read_options model_read_options(const struct model *model, enum priority priority)
+{
+    return (struct read_options){
+        .wake = model->options.wake, .priority = priority, .reach = model->options.reach};
+}
+
+bool model_key_index(const struct located_tensor *found, struct key_index *index, struct error *err)
+{
+    const struct tensor_file *file = header_file(found->holder);
+    struct text path = version_path(header_version(found->holder));
+    if (!key_index_present(file))
+        return error_set(err, ERROR_INVALID,
+                         "%.*s has no keys; ask for row positions with ids, or build a keyed table "
+                         "with 'nearshard pack'",
+                         TEXT_ARGS(path));
+    if (!key_index_open(file, index, err))
+        return error_wrap(err, "%.*s", TEXT_ARGS(path));
+    return found->tensor == index->table ||
+           error_set(err, ERROR_INVALID, "the keys name rows of tensor '%.200s', not of '%.200s'",
+                     index->table->name.data, found->tensor->name.data);
+}
+
+void table_key_mix(struct key *key, const void *bytes, size_t length)
+{
+    XXH128_hash_t pair[] = {XXH3_128bits(key, sizeof *key), XXH3_128bits(bytes, length)};
+    XXH128_canonical_t hash;
+    XXH128_canonicalFromHash(&hash, XXH3_128bits(pair, sizeof pair));
+    memcpy(key->bytes, hash.digest, sizeof key->bytes);
 }
 
 void model_close(struct model *model)

@@ -4,6 +4,7 @@
 #define SERVER_TABLES_MODEL_H
 
 #include "server/tables/header.h"
+#include "shard/keys/index.h"
 
 /* How many shards' headers one request fetches at a time. */
 #define MODEL_SHARDS_AT_ONCE 16
@@ -37,6 +38,17 @@ enum flow model_find(struct model *model, struct text name, struct located_tenso
                      struct error *err);
 /* Opens the head and every shard. */
 enum flow model_open_all(struct model *model, struct error *err);
+
+/* Whether several calls of model_find(), with different names, may be under way on one model. */
+bool model_can_share(struct text path);
+struct read_options model_read_options(const struct model *model, enum priority priority);
+/* Fails with ERROR_INVALID unless the tensor is the vectors of a packed table, and as
+ * key_index_open() does. */
+bool model_key_index(const struct located_tensor *found, struct key_index *index,
+                     struct error *err);
+
+/* For the ETag of a reply from several files: makes the key depend on these bytes too. */
+void table_key_mix(struct key *key, const void *bytes, size_t length);
 
 /* At any time. The model can then be used again, and finds the versions that are current then. */
 void model_close(struct model *model);

@@ -60,21 +60,20 @@ static void on_wakeup(struct task *task)
     wake->call(wake->state);
 }
 
-void offload_start(struct offload *offload, struct node *node, struct wake wake, uint64_t size,
-                   enum priority priority)
+static void prepare(struct offload *offload, struct node *node, struct wake wake)
 {
     ref_init(&offload->ref, on_last_release);
     pthread_mutex_init(&offload->lock, NULL);
     offload->cache = node->cache;
     offload->wake = wake;
-    offload->size = size;
     offload->work.run = run_work;
     offload->wakeup.run = on_wakeup;
-    if (size <= OFFLOAD_THRESHOLD) {
-        produce(offload);
-        offload->done = true;
-        return;
-    }
+}
+
+void offload_submit(struct offload *offload, struct node *node, struct wake wake,
+                    enum priority priority)
+{
+    prepare(offload, node, wake);
     struct pool *pool = offload->pool ? offload->pool : node->compute;
     if (priority != PRIORITY_BACKGROUND && pool_waiting(pool) >= node->settings->max_queued_reads) {
         backlog_refuse("a thread to compute on", node->settings, &offload->failure);
@@ -83,6 +82,19 @@ void offload_start(struct offload *offload, struct node *node, struct wake wake,
     }
     ref_retain(&offload->ref);
     pool_submit(pool, &offload->work, priority);
+}
+
+void offload_start(struct offload *offload, struct node *node, struct wake wake, uint64_t size,
+                   enum priority priority)
+{
+    offload->size = size;
+    if (size > OFFLOAD_THRESHOLD) {
+        offload_submit(offload, node, wake, priority);
+        return;
+    }
+    prepare(offload, node, wake);
+    produce(offload);
+    offload->done = true;
 }
 
 enum flow offload_poll(struct offload *offload, struct span *out, struct error *err)

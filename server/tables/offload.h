@@ -33,6 +33,9 @@ struct offload {
  * aside while it runs, or else it fails with ERROR_OVERLOAD. */
 void offload_start(struct offload *offload, struct node *node, struct wake wake, uint64_t size,
                    enum priority priority);
+/* For work that has all the memory it needs, and is always worth a change of threads. */
+void offload_submit(struct offload *offload, struct node *node, struct wake wake,
+                    enum priority priority);
 /* FLOW_WAIT until woken, FLOW_ERROR, or FLOW_END, once, with aligned bytes that count against the
  * RAM tier. The caller releases out->owner. */
 enum flow offload_poll(struct offload *offload, struct span *out, struct error *err);

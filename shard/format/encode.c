@@ -28,9 +28,10 @@ bool encoding_check(enum encoding encoding, const struct dtype *dtype, struct er
     bool possible = encoding == ENCODING_RAW || (encoding == ENCODING_NPY && dtype->npy) ||
                     (encoding == ENCODING_SAFETENSORS && !dtype->quantised) ||
                     (encoding == ENCODING_JSON && dtype->kind != DTYPE_OPAQUE);
-    return possible ||
-           error_set(err, ERROR_INVALID, "format=%s cannot hold %s; use format=%s", names[encoding],
-                     dtype->name, dtype->quantised ? "raw" : "raw or format=safetensors");
+    return possible || error_set(err, ERROR_INVALID, "format=%s cannot hold %s; use format=%s%s",
+                                 names[encoding], dtype->name,
+                                 dtype->quantised ? "raw" : "raw or format=safetensors",
+                                 dtype->codec == CODEC_NONE ? "" : ", or convert with dtype=F32");
 }
 
 /* Both formats pad their header with spaces, and state its length in a little-endian field that
@@ -73,28 +74,51 @@ static void write_type_and_shape(struct buffer *out, const struct array_layout *
     buffer_append_text(out, TEXT("],"));
 }
 
-static void write_safetensors_prefix(struct buffer *out, struct text name,
-                                     const struct array_layout *layout)
+static void write_safetensors_prefix(struct buffer *out, const struct array_layout *arrays,
+                                     size_t count)
 {
     size_t start = out->length;
     buffer_extend(out, 8);
-    buffer_append_text(out, TEXT("{"));
-    json_write_string(out, name);
-    buffer_append_text(out, TEXT(":"));
-    write_type_and_shape(out, layout);
-    buffer_append_text(out, TEXT("\"data_offsets\":[0,"));
-    json_write_u64(out, layout->size);
-    buffer_append_text(out, TEXT("]}}"));
+    for (const struct array_layout *array = arrays; array < arrays + count; array++) {
+        buffer_append_text(out, array == arrays ? TEXT("{") : TEXT(","));
+        json_write_string(out, array->name);
+        buffer_append_text(out, TEXT(":"));
+        write_type_and_shape(out, array);
+        buffer_append_text(out, TEXT("\"data_offsets\":["));
+        json_write_u64s(out, (uint64_t[]){array->offset, array->offset + array->size}, 2);
+        buffer_append_text(out, TEXT("]}"));
+    }
+    buffer_append_text(out, TEXT("}"));
     pad_and_measure(out, start, start + 8, 8, 8);
 }
 
-void encode_prefix(struct buffer *out, enum encoding encoding, struct text name,
-                   const struct array_layout *layout)
+/* Safetensors allows no gaps, so wider types go first to keep every array aligned. */
+static uint64_t place_arrays(struct array_layout *arrays, size_t count)
 {
+    uint64_t end = 0;
+    for (unsigned width = 8; width > 0; width /= 2) {
+        for (size_t i = 0; i < count; i++) {
+            unsigned bytes = arrays[i].dtype->block_bytes;
+            if (min_u64(bytes & -bytes, 8) == width) {
+                arrays[i].offset = end;
+                end += arrays[i].size;
+            }
+        }
+    }
+    return end;
+}
+
+uint64_t encode_prefix(struct buffer *out, enum encoding encoding, struct array_layout *arrays,
+                       size_t count)
+{
+    uint64_t size = place_arrays(arrays, count);
     if (encoding == ENCODING_NPY)
-        write_npy_prefix(out, layout);
+        write_npy_prefix(out, arrays);
     else if (encoding == ENCODING_SAFETENSORS)
-        write_safetensors_prefix(out, name, layout);
+        write_safetensors_prefix(out, arrays, count);
+    for (size_t i = 0; i < count; i++)
+        arrays[i].offset += out->length;
+    return out->length + size;
 }
 
 static double half_value(uint64_t bits)
@@ -161,12 +185,15 @@ static void write_nested(struct buffer *out, const struct array_layout *layout, 
     buffer_append_text(out, TEXT("]"));
 }
 
-bool encode_json(struct buffer *out, const struct array_layout *layout, const uint8_t *bytes,
-                 uint64_t limit)
+bool encode_json(struct buffer *out, const struct array_layout *arrays, size_t count,
+                 const uint8_t *bytes, uint64_t limit)
 {
-    write_type_and_shape(out, layout);
-    buffer_append_text(out, TEXT("\"rows\":"));
-    write_nested(out, layout, 0, &bytes, limit);
+    write_type_and_shape(out, arrays);
+    for (size_t i = 0; i < count; i++) {
+        const uint8_t *next = bytes + arrays[i].offset;
+        buffer_append_text(out, i == 0 ? TEXT("\"rows\":") : TEXT(",\"missing\":"));
+        write_nested(out, &arrays[i], 0, &next, limit);
+    }
     buffer_append_text(out, TEXT("}\n"));
     return out->length <= limit;
 }

@@ -13,10 +13,12 @@ enum encoding {
 
 /* An array that is apart from any file. */
 struct array_layout {
+    struct text name; /* For safetensors. */
     const struct dtype *dtype;
     uint32_t rank;
     uint64_t shape[TENSOR_RANK_MAX];
     uint64_t size;
+    uint64_t offset; /* Of its bytes, from the start of the prefix. */
 };
 
 /* Fails with ERROR_INVALID, listing the names. */
@@ -26,12 +28,14 @@ struct text encoding_name(enum encoding encoding);
  * only for types that pass. */
 bool encoding_check(enum encoding encoding, const struct dtype *dtype, struct error *err);
 
-/* Appends what a binary encoding puts before the array's bytes. */
-void encode_prefix(struct buffer *out, enum encoding encoding, struct text name,
-                   const struct array_layout *layout);
-/* Appends {"dtype", "shape", "rows"}. Gives up and returns false once out is over `limit` bytes. */
-bool encode_json(struct buffer *out, const struct array_layout *layout, const uint8_t *bytes,
-                 uint64_t limit);
+/* Writes to the empty `out` what a binary encoding puts before the arrays' bytes, gives each its
+ * offset, and returns the length of it all. Raw and npy hold one array. */
+uint64_t encode_prefix(struct buffer *out, enum encoding encoding, struct array_layout *arrays,
+                       size_t count);
+/* Appends {"dtype", "shape", "rows"}, and a second array as "missing". Gives up and returns false
+ * once out is over `limit` bytes. */
+bool encode_json(struct buffer *out, const struct array_layout *arrays, size_t count,
+                 const uint8_t *bytes, uint64_t limit);
 /* Appends one element as JSON. */
 void encode_element(struct buffer *out, const struct dtype *dtype, const uint8_t *bytes);
 

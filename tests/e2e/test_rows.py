@@ -120,8 +120,7 @@ def test_bad_requests_name_the_cause(node, origin):
         (f"{ROWS}?ids=%ff", 400, "whole numbers"),
         (ROWS, 400, "ids=3,1,3"),
         (f"{ROWS}?ids=1&ids=2", 400, "given twice"),
-        (f"{ROWS}?id=1", 400, "tensor, ids and format"),
-        (f"{ROWS}?ids=1&pool=sum", 400, "not supported"),
+        (f"{ROWS}?id=1", 400, "the options are tensor, ids, key"),
         (f"{ROWS}?ids=1&format=csv", 400, "raw, npy, safetensors or json"),
         (f"{ROWS}?ids=0&tensor=step", 400, "a scalar has no rows"),
         (f"{ROWS}?ids=1&tensor=tabel", 404, "no tensor 'tabel'"),
@@ -137,8 +136,8 @@ def test_bad_requests_name_the_cause(node, origin):
         ({"ids": ["1"]}, "ids[0]"),
         ({"ids": [2**64 - 1]}, "out of range"),
         ({"ids": 1}, "expected an array"),
-        ({"keys": ["a"]}, "not supported"),
-        ({"ids": [1], "tensor": "table"}, '"tensor" is unknown'),
+        ({"keys": ["a"]}, "has no keys"),
+        ({"ids": [1], "table": "table"}, '"table" is unknown'),
         ({}, "no ids"),
         (b"", "the body must be like"),
         (b'{"ids": [1', "where it ends"),
@@ -146,7 +145,6 @@ def test_bad_requests_name_the_cause(node, origin):
     ]:
         assert_problem(node.post(ROWS, body), 400, cause)
     assert_problem(node.post(f"{ROWS}?ids=1", {"ids": [1]}), 400, "not in both")
-    assert_problem(node.post("/v1/rows/m", {"lookups": []}), 400, "several tables")
 
 
 def test_limits(origin, start_node):

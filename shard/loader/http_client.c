@@ -136,6 +136,8 @@ static bool examine_head(struct exchange *exchange)
     read_reply_headers(exchange, &exchange->get->reply);
     if (!carries_file(exchange))
         return true;
+    if (exchange->get->link)
+        buffer_append_text(exchange->get->link, header(exchange, "Link"));
     struct text encoding = header(exchange, "Content-Encoding");
     if (encoding.length && !text_equals_nocase(encoding, TEXT("identity"))) {
         exchange->get->reply.hopeless = true;
@@ -209,12 +211,12 @@ static size_t on_body(char *bytes, size_t size, size_t count, void *argument)
     return exchange->discarded > DISCARD_MAX ? 0 : length;
 }
 
-/* The reason in a node's or S3's error body. */
+/* The reason in a node's, S3's or a hub's error body. */
 static struct text find_reason(const char *body)
 {
     static const struct {
         const char *before, *after;
-    } forms[] = {{"<Message>", "<"}, {"\"detail\":\"", "\""}};
+    } forms[] = {{"<Message>", "<"}, {"\"detail\":\"", "\""}, {"\"error\":\"", "\""}};
     for (size_t i = 0; i < COUNT_OF(forms); i++) {
         const char *start = strstr(body, forms[i].before);
         if (start) {

@@ -51,6 +51,7 @@ struct http_get {
     bool (*put)(struct http_get *get, const uint8_t *bytes, size_t length, struct error *err);
     /* With `ranges`: may the bytes from `start` up to that offset be left out? */
     bool (*skip)(struct http_get *get, uint64_t offset);
+    struct buffer *link; /* If not NULL, the Link header of a 200 is appended to it. */
 
     struct http_reply reply;
     unsigned mendings; /* The service's, over all tries. */

@@ -62,7 +62,7 @@ static uint64_t *field_of(struct loader_options *options, const struct number_op
 
 void loader_options_init(struct loader_options *options)
 {
-    *options = (struct loader_options){0};
+    *options = (struct loader_options){.token_variable = "NEARSHARD_TOKEN"};
     for (size_t i = 0; i < COUNT_OF(numbers); i++)
         *field_of(options, &numbers[i]) = numbers[i].initial;
 }
@@ -189,7 +189,7 @@ bool loader_options_find_credentials(struct loader_options *options, struct erro
             return error_wrap(err, "%s", paths[i].variable);
     }
     if (options->token.length ||
-        token_find(options->token_file, "NEARSHARD_TOKEN", &options->token, err))
+        token_find(options->token_file, options->token_variable, &options->token, err))
         return true;
     secret_free(&options->token);
     return false;

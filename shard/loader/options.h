@@ -24,6 +24,7 @@ struct loader_options {
     char *ca_file, *client_cert, *client_key, *token_file;
     char *s3_endpoint, *s3_region, *s3_addressing, *s3_profile;
     struct buffer token;
+    const char *token_variable; /* Static. Where a token is looked for if none was set. */
     char *headers[LOADER_HEADERS_MAX];
     size_t header_count;
 };

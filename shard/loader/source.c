@@ -40,9 +40,12 @@ struct loader_source *source_create(const char *location, bool as_folder,
         return http_source_create(location, as_folder, options, err);
     if (text_equals_nocase(scheme, TEXT("s3")))
         return s3_source_create(location, as_folder, options, err);
-    error_set(err, ERROR_INVALID,
-              "cannot load from %.*s://; give a path, an http(s) URL or s3://BUCKET/KEY",
-              TEXT_ARGS(scheme));
+    if (text_equals_nocase(scheme, TEXT("hf")))
+        return hub_source_create(rest.data, as_folder, options, err);
+    error_set(
+        err, ERROR_INVALID,
+        "cannot load from %.*s://; give a path, an http(s) URL, s3://BUCKET/KEY or hf://ORG/MODEL",
+        TEXT_ARGS(scheme));
     return NULL;
 }
 

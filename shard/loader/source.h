@@ -94,6 +94,9 @@ struct loader_source *http_source_create(const char *url, bool as_folder,
                                          struct loader_options *options, struct error *err);
 struct loader_source *s3_source_create(const char *url, bool as_folder,
                                        struct loader_options *options, struct error *err);
+/* Takes what follows "hf://". */
+struct loader_source *hub_source_create(const char *location, bool as_folder,
+                                        struct loader_options *options, struct error *err);
 /* The first count that is not 0, or else `per_core` for each usable core, within the bounds. */
 size_t source_pick_workers(uint64_t asked, uint64_t stand_in, size_t per_core, size_t least,
                            size_t most);

@@ -12,6 +12,7 @@
     X(origin, ORIGINS, NULL, 0, ORIGINS_MAX, "A named source: an http(s) URL, s3://BUCKET/PREFIX, hf:// or a directory") \
     X(s3_endpoint, URL, NULL, 0, 0, "Where s3:// origins live; by default $AWS_ENDPOINT_URL_S3, $AWS_ENDPOINT_URL or AWS") \
     X(hf_endpoint, URL, "https://huggingface.co", 0, 0, "Where hf:// origins live") \
+    X(hf_grace, DURATION, "1h", 0, 365 * DAY_MS, "While the Hub is down, how long a token that it last accepted still reads a private or gated repository") \
     X(listen, ADDRESSES, "127.0.0.1:8470", 0, 16, "Where to serve HTTP/1.1 and prior-knowledge HTTP/2") \
     X(tls_listen, ADDRESSES, NULL, 0, 16, "Where to serve the same over TLS, with ALPN") \
     X(tls_cert, PATH, NULL, 0, 0, "PEM certificate chain for the TLS listeners") \

@@ -9,6 +9,7 @@
 #include "server/admin/runner.h"
 #include "server/cluster/cluster.h"
 #include "server/hot/hot_rows.h"
+#include "server/hub/entitlements.h"
 #include "server/peer/peers.h"
 #include "server/rollout/keeper.h"
 #include "server/rollout/registry.h"
@@ -32,12 +33,22 @@ static bool open_cluster(struct node *node, struct error *err)
     return node->peers != NULL;
 }
 
+static bool has_hub(const struct settings *settings)
+{
+    for (size_t i = 0; i < settings->origin.count; i++)
+        if (settings->origin.items[i].kind == ORIGIN_HUB)
+            return true;
+    return false;
+}
+
 /* The listeners accept last, so that every request finds all the parts. */
 static bool open_parts(struct node *node, struct error *err)
 {
     const struct settings *settings = node->settings;
     node->access = access_open(settings, err);
     if (!node->access)
+        return false;
+    if (has_hub(settings) && !(node->entitlements = entitlements_open(settings, err)))
         return false;
     node->cache = cache_open(settings, err);
     if (!node->cache)
@@ -122,6 +133,7 @@ void node_close(struct node *node)
     cluster_close(node->cluster);
     runner_close(node->runner);
     server_destroy(node->server);
+    entitlements_close(node->entitlements);
     access_close(node->access);
     free(node);
 }

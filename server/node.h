@@ -10,6 +10,7 @@
 struct node {
     const struct settings *settings;
     struct access *access;
+    struct entitlements *entitlements; /* Of callers to private repositories. NULL without a hub. */
     struct cache *cache;
     struct pool *compute;      /* For work too long for a loop, such as parsing a header. */
     struct pool *listers;      /* Wait for the listings that clients ask of origins. */

@@ -186,6 +186,11 @@ bool request_is_local(const struct request *request)
     return socket_address_is_loopback(&exchange_of((struct request *)request)->connection->client);
 }
 
+bool request_is_secure(const struct request *request)
+{
+    return exchange_of((struct request *)request)->connection->tls != NULL;
+}
+
 bool request_is_admin(const struct request *request)
 {
     return exchange_of((struct request *)request)->connection->listener == LISTENER_ADMIN;

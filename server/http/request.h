@@ -29,6 +29,7 @@ struct request {
     struct text path;  /* Starts with '/'; not decoded. */
     struct text query; /* After the '?'; not decoded; absent if there is none. */
     struct text body;
+    struct clearance *clearances; /* For routes; starts as NULL. */
 };
 
 /* The header of that lower-case name, repeats joined by ", "; or absent. "host" also gives
@@ -36,6 +37,8 @@ struct request {
 struct text request_header(const struct request *request, struct text name);
 /* Whether the client connected from a loopback address. */
 bool request_is_local(const struct request *request);
+/* Whether it came over TLS. */
+bool request_is_secure(const struct request *request);
 /* Whether it came to an admin listener. */
 bool request_is_admin(const struct request *request);
 /* The certificate whose key the client holds, which nobody has judged yet; or NULL. It belongs to

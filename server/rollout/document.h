@@ -45,7 +45,8 @@ struct document {
     struct plan *plan;   /* NULL if it has none. */
     struct key plan_key; /* Of the encoded plan. */
     uint64_t plan_size;
-    const struct plan_file **sources; /* For each origin in the plan, one of its files. */
+    /* For each origin in the plan, or each repository of a hub, one of its files. */
+    const struct plan_file **sources;
     size_t source_count;
 
     char *head;     /* All of the above, but for the plan itself, as JSON. */

@@ -8,6 +8,7 @@
 
 #include "cache/origin/origin.h"
 #include "config/settings.h"
+#include "server/hub/denial.h"
 #include "server/rollout/document.h"
 #include "server/routes/conditions.h"
 #include "server/routes/object_body.h"
@@ -127,6 +128,7 @@ static void add_headers(const struct download *download, enum tier tier)
     struct request *request = download->request;
     add_stored_header(download, OBJECT_ETAG);
     add_stored_header(download, OBJECT_LAST_MODIFIED);
+    add_stored_header(download, OBJECT_REPO_COMMIT);
     if (!download->object->headers[OBJECT_LAST_MODIFIED].data && request_is_from_s3_client(request))
         add_listed_date(download);
     target_reply_caching(&download->target, request, download->object);
@@ -319,7 +321,14 @@ static void refuse_read(const struct download *download, const struct error *err
     if (err->kind == ERROR_INVALID && request_is_from_s3_client(download->request) &&
         !origin_check_path(download->target.path, &flaw))
         failure.kind = ERROR_NOT_FOUND;
-    reply_s3_error(download->request, &failure, NULL);
+    if (!download->target.origin || download->target.origin->settings->kind != ORIGIN_HUB) {
+        reply_s3_error(download->request, &failure, NULL);
+        return;
+    }
+    struct denial denial;
+    denial_from_read(&denial, &failure);
+    reply_begin_denial(download->request, &denial);
+    reply_end_s3_error(download->request, denial.status, NULL, denial.message);
 }
 
 static void advance(void *state)

@@ -11,6 +11,7 @@
 #include "cache/origin/origin.h"
 #include "server/access/access.h"
 #include "server/access/tokens.h"
+#include "server/hub/clearance.h"
 #include "server/routes/conditions.h"
 
 static bool decode(struct request *request, struct text text, bool plus_is_space,
@@ -49,8 +50,12 @@ bool route_target(struct node *node, struct request *request, struct text rest,
                          "there is no origin named '%.*s'; a path is ORIGIN/PATH, with a name "
                          "that the node was given as --origin NAME=URL",
                          (int)min_u64(name.length, 100), name.data);
-    return access_admit(node->access, request, *origin, err) &&
-           decode(request, rest, false, path, err);
+    if (!access_admit(node->access, request, *origin, err))
+        return false;
+    if ((*origin)->settings->kind != ORIGIN_HUB)
+        return decode(request, rest, false, path, err);
+    return hub_decode_path(request, rest, path, err) &&
+           clearance_check(request, *origin, *path, err);
 }
 
 enum flow route_next_parameter(struct request *request, struct text *rest, struct text *name,

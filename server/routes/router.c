@@ -5,6 +5,8 @@
 #include "server/access/cors.h"
 #include "server/admin/routes.h"
 #include "server/cluster/routes.h"
+#include "server/hub/api.h"
+#include "server/hub/guard.h"
 #include "server/peer/routes.h"
 #include "server/routes/health.h"
 #include "server/routes/object.h"
@@ -124,6 +126,22 @@ static bool may_administer(const struct node *node, struct request *request,
     return access_admit_admin(node->access, request, need, err);
 }
 
+/* A route that is missing here cannot read a hub's files at all. */
+static void call_handler(struct node *node, struct request *request, const struct route *route,
+                         struct text rest)
+{
+    route_handler *handler = route->handler;
+    if (!node->entitlements || request_is_admin(request) ||
+        !(route->flags & FOR_PAGES || handler == route_ring))
+        handler(node, request, rest);
+    else
+        hub_guard(node, request, rest,
+                  handler == object_route            ? GUARDED_OBJECT
+                  : handler == resolve_release_route ? GUARDED_RELEASE
+                                                     : GUARDED_TABLE,
+                  handler);
+}
+
 void router_dispatch(void *context, struct request *request, enum listener_kind listener)
 {
     struct text rest;
@@ -145,10 +163,12 @@ void router_dispatch(void *context, struct request *request, enum listener_kind 
                              is_admin ? "this is the admin listener, which has /metrics, /healthz "
                                         "and /readyz; data is served at --listen"
                                       : "this route is on the admin listener; see --admin-listen");
-    else if (!allows(route, request->method))
-        refuse_method(request, route);
     else if (has_been_here(context, request))
         refuse_loop(request, route);
+    else if (node->entitlements && route->handler == object_route && is_hub_api_path(node, rest))
+        hub_api_route(node, request, rest);
+    else if (!allows(route, request->method))
+        refuse_method(request, route);
     else
-        route->handler(context, request, rest);
+        call_handler(node, request, route, rest);
 }

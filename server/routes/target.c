@@ -2,6 +2,7 @@
 
 #include "cache/origin/origin.h"
 #include "server/access/access.h"
+#include "server/hub/clearance.h"
 #include "server/rollout/release.h"
 #include "shard/ring.h"
 
@@ -10,8 +11,10 @@ static bool admit(struct node *node, struct request *request, const struct docum
                   struct error *err)
 {
     for (size_t i = 0; i < release->source_count; i++) {
-        const struct object *object = release->sources[i]->object;
-        if (object && !access_admit(node->access, request, version_origin(object->version), err))
+        const struct plan_file *file = release->sources[i];
+        const struct origin *origin = file->object ? version_origin(file->object->version) : NULL;
+        if (origin && !(access_admit(node->access, request, origin, err) &&
+                        clearance_check(request, origin, file->origin_path, err)))
             return false;
     }
     return release_check_origins(release, err);
@@ -93,7 +96,7 @@ void target_reply_header(const struct target *target, struct request *request)
 void target_reply_placement(const struct target *target, struct request *request,
                             const struct version *version)
 {
-    if (!target->release)
+    if (!target->release && target->origin->settings->kind != ORIGIN_HUB)
         return;
     char digits[20];
     uint64_t hash = ring_object_hash(version_origin(version)->name, version_path(version));

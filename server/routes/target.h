@@ -37,7 +37,8 @@ void target_reply_caching(const struct target *target, struct request *request,
                           const struct object *object);
 /* Adds Nearshard-Release, for a release. */
 void target_reply_header(const struct target *target, struct request *request);
-/* Adds Nearshard-Object-Hash for a release's file, with which a client finds its blocks' owners. */
+/* Adds Nearshard-Object-Hash for a release's or a hub's file, with which a client finds its blocks'
+ * owners. */
 void target_reply_placement(const struct target *target, struct request *request,
                             const struct version *version);
 

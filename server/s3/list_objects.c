@@ -4,6 +4,7 @@
 
 #include "cache/origin/origin.h"
 #include "server/access/access.h"
+#include "server/hub/clearance.h"
 #include "server/rollout/registry.h"
 #include "server/routes/s3_error.h"
 #include "server/routes/target.h"
@@ -124,7 +125,8 @@ static bool prepare(struct page_work *work, struct request *request, struct erro
                          LISTINGS_MAX);
     return s3_query_read(request, list_parameter_names, LIST_PARAMETER_COUNT, given, err) &&
            list_page_open(&work->page, given, err) &&
-           (work->origin || open_releases(work, request, err));
+           (work->origin ? clearance_check(request, work->origin, work->page.listing.prefix, err)
+                         : open_releases(work, request, err));
 }
 
 static bool start(struct node *node, struct request *request, struct origin *origin,

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "cache/origin/origin.h"
+#include "server/hub/clearance.h"
 #include "server/rollout/alias.h"
 
 struct folder {
@@ -34,7 +35,7 @@ static bool shows_files(const struct document *release, const struct release_rig
 {
     for (size_t i = 0; release != rights->admitted && i < release->source_count; i++) {
         const struct origin_settings *origin = source_of(release, i);
-        if (origin && origin->kind == ORIGIN_HUB && !origin_is_protected(origin))
+        if (origin && hub_decides_access(origin))
             return false;
     }
     return true;

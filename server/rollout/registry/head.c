@@ -2,12 +2,25 @@
 
 #include <stdlib.h>
 
+#include "server/hub/clearance.h"
 #include "server/rollout/plan.h"
 
-static bool has_source(const struct document *draft, struct text origin)
+static bool is_same_source(const struct plan_file *a, const struct plan_file *b)
+{
+    struct hub_name first, second;
+    struct error ignored;
+    if (!text_equals(a->origin, b->origin))
+        return false;
+    return !a->object || version_origin(a->object->version)->settings->kind != ORIGIN_HUB ||
+           (hub_name_parse(a->origin_path, &first, &ignored) &&
+            hub_name_parse(b->origin_path, &second, &ignored) &&
+            is_same_repository(&first, &second));
+}
+
+static bool has_source(const struct document *draft, const struct plan_file *file)
 {
     for (size_t i = draft->source_count; i > 0; i--)
-        if (text_equals(draft->sources[i - 1]->origin, origin))
+        if (is_same_source(draft->sources[i - 1], file))
             return true;
     return false;
 }
@@ -16,7 +29,7 @@ static bool find_sources(struct document *draft, struct error *err)
 {
     for (size_t i = 0; i < draft->plan->file_count; i++) {
         const struct plan_file *file = &draft->plan->files[i];
-        if (has_source(draft, file->origin))
+        if (has_source(draft, file))
             continue;
         const struct plan_file **sources =
             reallocarray(draft->sources, draft->source_count + 1, sizeof(struct plan_file *));

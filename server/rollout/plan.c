@@ -1,5 +1,6 @@
 /* The stored form, in the terms of base/codec.h: format, id, copies, pinned, rate and the number of
- * files; for each file its path, object, SHA-256 and ranges; and a checksum of all that. */
+ * files; for each file its path, object, SHA-256, whether it is an aside, and ranges; and a
+ * checksum of all that. */
 #include "server/rollout/plan.h"
 
 #include <inttypes.h>
@@ -23,6 +24,9 @@ static int compare_texts(struct text a, struct text b)
 
 static int compare_files(const void *a, const void *b)
 {
+    int order = ((const struct plan_file *)a)->is_aside - ((const struct plan_file *)b)->is_aside;
+    if (order != 0)
+        return order;
     return compare_texts(((const struct plan_file *)a)->path, ((const struct plan_file *)b)->path);
 }
 
@@ -98,6 +102,7 @@ static bool encode_file(const struct plan_file *file, struct buffer *out, struct
     buffer_free(&object);
     encode_text(out, file->has_sha256 ? (struct text){(const char *)file->sha256, PLAN_SHA256_SIZE}
                                       : (struct text){0});
+    encode_u64(out, file->is_aside);
     return encode_ranges(file, version ? version->size : file->size, out, err);
 }
 
@@ -114,7 +119,7 @@ static bool encode_plan(const struct plan_terms *terms, const struct plan_file *
     encode_u64(out, terms->rate);
     encode_u64(out, count);
     for (size_t i = 0; i < count; i++) {
-        if (i > 0 && text_equals(sorted[i].path, sorted[i - 1].path))
+        if (i > 0 && compare_files(&sorted[i], &sorted[i - 1]) == 0)
             return error_set(err, ERROR_INVALID, "two files have the path %.*s",
                              TEXT_ARGS(sorted[i].path));
         if (!encode_file(&sorted[i], out, err))
@@ -161,7 +166,7 @@ static bool damaged(struct error *err)
 static void destroy(struct ref *ref)
 {
     struct plan *plan = CONTAINER_OF(ref, struct plan, ref);
-    for (size_t i = 0; i < plan->file_count; i++) {
+    for (size_t i = 0; i < plan->held_count; i++) {
         if (plan->files[i].object && plan->terms.is_pinned)
             plan->files[i].object->version->frozen--;
         object_release(plan->files[i].object);
@@ -218,6 +223,7 @@ static bool decode_file(struct cache *cache, struct decoder *in, struct plan_fil
     struct text nul = decode_bytes(in, 1);
     file->encoded = decode_text(in);
     struct text sha256 = decode_text(in);
+    file->is_aside = decode_u64(in);
     if (in->failed || !text_equals(nul, TEXT("\0")) || !origin_check_path(file->path, err) ||
         (sha256.data && sha256.length != PLAN_SHA256_SIZE))
         return damaged(err);
@@ -252,7 +258,7 @@ static size_t add_blocks(const struct plan *plan, uint32_t index, struct plan_bl
 static size_t list_blocks(const struct plan *plan, struct plan_block *list)
 {
     size_t count = 0;
-    for (uint32_t i = 0; i < plan->file_count; i++)
+    for (uint32_t i = 0; i < plan->held_count; i++)
         count = add_blocks(plan, i, list, count);
     return count;
 }
@@ -260,7 +266,7 @@ static size_t list_blocks(const struct plan *plan, struct plan_block *list)
 static bool decode_files(struct cache *cache, struct decoder *in, struct plan *plan,
                          struct error *err)
 {
-    for (size_t i = 0; i < plan->file_count; i++) {
+    for (size_t i = 0; i < plan->held_count; i++) {
         bool ok = decode_file(cache, in, &plan->files[i], err);
         if (plan->files[i].object && plan->terms.is_pinned)
             plan->files[i].object->version->frozen++;
@@ -269,6 +275,7 @@ static bool decode_files(struct cache *cache, struct decoder *in, struct plan *p
         if (i > 0 && compare_files(&plan->files[i - 1], &plan->files[i]) >= 0)
             return damaged(err);
         plan->bytes += plan->files[i].bytes;
+        plan->file_count += !plan->files[i].is_aside;
     }
     return list_blocks(plan, NULL) <= PLAN_BLOCKS_MAX ||
            error_set(err, ERROR_LIMIT, "it touches more than %d blocks of 4 MiB; split it",
@@ -319,7 +326,7 @@ struct plan *plan_decode(struct cache *cache, struct text encoded, struct error 
     ref_init(&plan->ref, destroy);
     plan->terms = terms;
     plan->encoded = (struct text){copy, encoded.length};
-    plan->file_count = count;
+    plan->held_count = count;
     in.rest.data = copy + (in.rest.data - encoded.data);
     if (decode_files(cache, &in, plan, err))
         return plan;

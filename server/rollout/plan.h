@@ -21,6 +21,8 @@ struct plan_file {
     size_t range_count;
     bool has_sha256;
     uint8_t sha256[PLAN_SHA256_SIZE];
+    /* Held like the others, but no file of the release: a hub's listing, for one. */
+    bool is_aside;
 
     /* Worked out by the plan. */
     struct text origin, origin_path; /* Where it came from. */
@@ -28,6 +30,13 @@ struct plan_file {
     uint64_t bytes;      /* To be held: the size, or the sum of the ranges. */
     struct text encoded; /* Its object, as object_encode() wrote it. */
 };
+
+/* The name that it was warmed by. A hub's version has a path of its own, which no client can read.
+ */
+static inline struct text plan_file_source(const struct plan_file *file)
+{
+    return file->object ? file->object->path : file->origin_path;
+}
 
 struct plan_terms {
     /* Plans with one id hold the same bytes in the same way, and may differ only in their rate and
@@ -41,10 +50,10 @@ struct plan_terms {
 struct plan {
     struct ref ref;
     struct plan_terms terms;
-    uint64_t bytes;      /* Of one copy. */
-    struct text encoded; /* The stored form, which has a format number and a checksum. */
-    size_t file_count;
-    struct plan_file files[]; /* Sorted by path. */
+    uint64_t bytes;                /* Of one copy. */
+    struct text encoded;           /* The stored form, which has a format number and a checksum. */
+    size_t file_count, held_count; /* Without the asides, and with them. */
+    struct plan_file files[];      /* Sorted by path; then the asides, likewise. */
 };
 
 struct cache;

@@ -29,7 +29,7 @@ static json_t *describe_file(const struct plan_file *file)
     char digits[SHA256_HEX_SIZE];
     hex_encode(file->sha256, sizeof file->sha256, digits);
     struct buffer source = {0};
-    buffer_printf(&source, "%.*s/%.*s", TEXT_ARGS(file->origin), TEXT_ARGS(file->origin_path));
+    buffer_printf(&source, "%.*s/%.*s", TEXT_ARGS(file->origin), TEXT_ARGS(plan_file_source(file)));
     static const struct text unknown[OBJECT_HEADER_COUNT];
     const struct text *headers = file->object ? file->object->headers : unknown;
     json_t *entry = json_pack(
@@ -37,6 +37,8 @@ static json_t *describe_file(const struct plan_file *file)
         source.failed ? NULL : json_from_text(buffer_text(&source)), "size", (json_int_t)file->size,
         "sha256", file->has_sha256 ? digits : NULL, "etag", json_from_text(headers[OBJECT_ETAG]),
         "last_modified", json_from_text(headers[OBJECT_LAST_MODIFIED]));
+    if (entry && headers[OBJECT_REPO_COMMIT].data)
+        json_object_set_new(entry, "commit", json_from_text(headers[OBJECT_REPO_COMMIT]));
     buffer_free(&source);
     return entry;
 }
@@ -52,8 +54,13 @@ static json_t *describe_files(const struct plan *plan)
 static json_t *name_origins(const struct document *release)
 {
     json_t *names = json_array();
-    for (size_t i = 0; i < release->source_count; i++)
-        names = append(names, json_from_text(release->sources[i]->origin));
+    for (size_t i = 0; i < release->source_count; i++) {
+        size_t first = 0;
+        while (!text_equals(release->sources[first]->origin, release->sources[i]->origin))
+            first++;
+        if (first == i)
+            names = append(names, json_from_text(release->sources[i]->origin));
+    }
     return names;
 }
 

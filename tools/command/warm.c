@@ -12,7 +12,7 @@
 
 struct warming {
     const char *admin, *release, *manifest, *ids, *ids_file, *tensor, *watch, *cancel;
-    struct option_values exclude;
+    struct option_values include, exclude;
     uint64_t copies, rate, timeout;
     bool is_dry_run, detaches, lists, as_json;
 };
@@ -162,6 +162,7 @@ static json_t *write_order(const struct warming *warming, char **targets, struct
                               warming->tensor, "dry_run", warming->is_dry_run);
     error_no_memory(err);
     if (order && set_strings(order, "targets", (const char *const *)targets, count, err) &&
+        set_strings(order, "include", warming->include.items, warming->include.count, err) &&
         set_strings(order, "exclude", warming->exclude.items, warming->exclude.count, err) &&
         set_number(order, "copies", warming->copies, err) &&
         set_number(order, "rate", warming->rate, err) &&
@@ -208,10 +209,10 @@ static const char *find_misuse(const struct warming *warming, bool has_targets)
     if (actions != 1)
         return actions == 0 ? "warm needs ORIGIN/PATH, --manifest, --list, --watch or --cancel"
                             : "give targets, --list, --watch or --cancel, but only one of them";
-    if (!starts &&
-        (warming->release || has_ids || warming->tensor || warming->exclude.count > 0 ||
-         warming->is_dry_run || warming->copies != NOT_GIVEN || warming->timeout != NOT_GIVEN ||
-         (!warming->watch && warming->rate != NOT_GIVEN)))
+    if (!starts && (warming->release || has_ids || warming->tensor ||
+                    warming->include.count + warming->exclude.count > 0 || warming->is_dry_run ||
+                    warming->copies != NOT_GIVEN || warming->timeout != NOT_GIVEN ||
+                    (!warming->watch && warming->rate != NOT_GIVEN)))
         return "some of these options are only for a new job, which needs ORIGIN/PATH";
     if (warming->ids && warming->ids_file)
         return "give --ids or --ids-file, not both";
@@ -250,6 +251,8 @@ static int run(int argc, char **argv)
         {"--manifest", OPTION_STRING, &given.manifest, "FILE",
          .help = "The files, from 'release export', from sha256sum or one a line; - for standard "
                  "input. A prefix may say where they lie"},
+        {"--include", OPTION_STRINGS, &given.include, "PATTERN",
+         .help = "Take only matching files and folders from prefixes; may be repeated"},
         {"--exclude", OPTION_STRINGS, &given.exclude, "PATTERN",
          .help = "Leave matching files and folders out of prefixes; may be repeated"},
         {"--ids", OPTION_STRING, &given.ids, "1,2,3", .help = "Warm only these rows of a table"},
@@ -280,12 +283,15 @@ const struct command warm_command = {
     .name = "warm",
     .operands = "[ORIGIN/PATH...]",
     .summary = "Fill the cluster with files or rows, or make a release of them",
-    .description = "A path that ends in / is a prefix. An index file or a part of a split GGUF "
+    .description = "A path that ends in / is a prefix, and so is ORIGIN/ORG/MODEL[@REVISION] of a "
+                   "hub. An index file or a part of a split GGUF "
                    "brings its shards. The job runs on the nodes, and outlives this command and a "
                    "restart of any of them. The exit status is 0 only when every byte is verified "
                    "on every owner.",
     .example = "nearshard warm models/llama/ --release v1\n"
                "nearshard warm models/llama/model.safetensors.index.json --dry-run\n"
+               "nearshard warm hf/openai-community/gpt2@main --include '*.json' --include "
+               "'*.safetensors'\n"
                "nearshard warm --manifest v1.json --release v1 --rate 200MB\n"
                "nearshard warm tables/items.safetensors --ids-file hot.txt",
     .most_operands = SIZE_MAX,

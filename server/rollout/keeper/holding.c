@@ -106,7 +106,7 @@ void holding_unpin(struct holding *holding)
     if (!store_of(holding))
         return;
     store_unpin(store_of(holding), &holding->id);
-    for (size_t i = 0; i < holding->plan->file_count; i++) {
+    for (size_t i = 0; i < holding->plan->held_count; i++) {
         const struct object *object = holding->plan->files[i].object;
         if (object && object->version->retired)
             store_doom(store_of(holding), object->version);
@@ -165,7 +165,7 @@ static bool check_means(const struct holding *holding, struct error *err)
     if (!store_of(holding))
         return error_set(err, ERROR_INVALID,
                          "it has no disk tier, which warming and releases need; give it --disk");
-    for (size_t i = 0; i < holding->plan->file_count; i++)
+    for (size_t i = 0; i < holding->plan->held_count; i++)
         if (!holding->plan->files[i].object)
             return error_set(err, ERROR_INVALID,
                              "it has no origin %.*s, or another one under that name",
@@ -256,7 +256,7 @@ static void note_progress(struct holding *holding)
 {
     bool is_whole = holding->is_pinned && holding->verified_bytes == holding->bytes;
     if (is_whole && !holding->was_whole && !holding->plan->terms.is_pinned)
-        for (size_t i = 0; i < holding->plan->file_count; i++)
+        for (size_t i = 0; i < holding->plan->held_count; i++)
             catalog_offer(holding->plan->files[i].object);
     if (is_whole)
         holding->failure = (struct error){0};

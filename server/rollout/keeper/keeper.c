@@ -82,7 +82,7 @@ static bool adopt_plan(struct keeper *keeper, struct plan *plan)
         return holding != NULL;
     }
     /* The blocks of a holding refer to its plan's files by number. */
-    if (plan->file_count == holding->plan->file_count && plan->bytes == holding->plan->bytes) {
+    if (plan->held_count == holding->plan->held_count && plan->bytes == holding->plan->bytes) {
         struct plan *former = holding->plan;
         holding->plan = plan_retain(plan);
         plan_release(former);

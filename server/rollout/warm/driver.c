@@ -171,12 +171,12 @@ static bool await_owners(struct drive *drive, const struct plan *plan, struct er
 static struct plan_file *verify(struct drive *drive, const struct plan *plan, bool adds_hashes,
                                 struct error *err)
 {
-    struct plan_file *files = calloc(plan->file_count, sizeof *files);
+    struct plan_file *files = calloc(plan->held_count, sizeof *files);
     if (!files) {
         error_no_memory(err);
         return NULL;
     }
-    memcpy(files, plan->files, plan->file_count * sizeof *files);
+    memcpy(files, plan->files, plan->held_count * sizeof *files);
     bool ok = await_owners(drive, plan, err);
     for (int tries = 1; ok; tries++) {
         if (hash_files(drive->place, files, plan->file_count, adds_hashes, drive->progress, err))
@@ -219,7 +219,7 @@ static bool make_release(struct drive *drive, const struct plan *warming, struct
     struct plan_terms terms = warming->terms;
     terms.rate = 0; /* Repairs are urgent. */
     struct plan *plan =
-        files ? plan_create(drive->node->cache, &terms, files, warming->file_count, err) : NULL;
+        files ? plan_create(drive->node->cache, &terms, files, warming->held_count, err) : NULL;
     bool ok = plan && write_complete(drive, plan, err);
     plan_release(plan);
     free(files);

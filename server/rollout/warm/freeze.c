@@ -111,7 +111,7 @@ bool selection_freeze(struct selection *selection, struct error *err)
     struct freezer freezer = {.errand = {.poll = poll_freezer, .close = close_freezer},
                               .selection = selection};
     if (!errand_run(&freezer.errand, selection->place, err))
-        return freezer.failed && explain(freezer.failed, err);
+        return freezer.failed && !freezer.failed->is_aside && explain(freezer.failed, err);
     for (size_t i = 0; i < selection->count; i++) {
         const struct selected *file = &selection->files[i];
         uint64_t size = version_size(file->object->version);

@@ -1,5 +1,6 @@
 /* Which version of a kept-warm name this node serves: that of the last job that was done. */
 #include "base/clock.h"
+#include "base/hub_name.h"
 #include "cache/catalog.h"
 #include "config/settings.h"
 #include "server/rollout/warm/parts.h"
@@ -10,12 +11,21 @@ static const char *served_target(const struct documents *documents, const struct
     return target && job->plan && job_serving(documents, target) == job ? target : NULL;
 }
 
+/* Whether a repository is public stays the Hub's to say. */
+static bool may_be_held(const struct plan_file *file)
+{
+    struct hub_name name;
+    struct error ignored;
+    return !file->is_aside ||
+           (hub_name_parse(file->origin_path, &name, &ignored) && name.kind != HUB_AUTH_CHECK);
+}
+
 /* Its age starts anew, so that caches further on are not told that it is stale. */
 static void hold_plan(const struct plan *plan, bool replaces)
 {
-    for (size_t i = 0; i < plan->file_count; i++) {
+    for (size_t i = 0; i < plan->held_count; i++) {
         const struct object *frozen = plan->files[i].object;
-        if (!frozen)
+        if (!frozen || !may_be_held(&plan->files[i]))
             continue;
         struct freshness freshness = frozen->freshness;
         freshness.born = clock_wall_ms();
@@ -28,7 +38,7 @@ static void hold_plan(const struct plan *plan, bool replaces)
 
 static void let_go(const struct plan *former, const struct plan *next)
 {
-    for (size_t i = 0; i < former->file_count; i++) {
+    for (size_t i = 0; i < former->held_count; i++) {
         const struct plan_file *file = &former->files[i];
         if (file->object && !(next && plan_find(next, file->path)))
             catalog_let_go(file->object);

@@ -198,7 +198,7 @@ static bool pace(struct node *node, const struct document *job, const void *how,
     if (former) {
         struct plan_terms terms = former->terms;
         terms.rate = rate;
-        plan = plan_create(node->cache, &terms, former->files, former->file_count, err);
+        plan = plan_create(node->cache, &terms, former->files, former->held_count, err);
     }
     bool ok = plan || !former;
     if (ok && former != job->plan) {

@@ -7,7 +7,7 @@
 #include "server/rollout/warm/parts.h"
 
 #define RATE_LEAST (64 * KIB)
-#define EXCLUDES_MAX 256
+#define PATTERNS_MAX 256
 
 static json_t *describe(const struct document *job)
 {
@@ -145,11 +145,12 @@ static bool check_wish(const struct wish *wish, struct error *err)
                          "releases and manifests are made of whole files; warm rows without them");
     if (wish->tensor && !wish->ids)
         return error_set(err, ERROR_INVALID, "a tensor is named only with the ids of its rows");
-    if (wish->manifest && json_array_size(wish->exclude) > 0)
+    if (wish->manifest && json_array_size(wish->include) + json_array_size(wish->exclude) > 0)
         return error_set(err, ERROR_INVALID,
-                         "a manifest is an exact list; exclude nothing from it");
+                         "a manifest is an exact list; include or exclude nothing");
     return check_strings(wish->targets, "targets", PLAN_FILES_MAX, err) &&
-           check_strings(wish->exclude, "exclude", EXCLUDES_MAX, err);
+           check_strings(wish->include, "include", PATTERNS_MAX, err) &&
+           check_strings(wish->exclude, "exclude", PATTERNS_MAX, err);
 }
 
 static bool read_order(json_t *arguments, struct order *order, int *is_dry_run, struct error *err)
@@ -158,11 +159,11 @@ static bool read_order(json_t *arguments, struct order *order, int *is_dry_run, 
     json_int_t copies = 0;
     json_int_t rate = 0;
     json_int_t timeout = (json_int_t)order->timeout_ms;
-    if (!operation_unpack(arguments, err, "{s?o s?o s?o s?o s?s s?s s?I s?I s?I s?b !}", "targets",
-                          &wish->targets, "exclude", &wish->exclude, "manifest", &wish->manifest,
-                          "ids", &wish->ids, "tensor", &wish->tensor, "release", &wish->release,
-                          "copies", &copies, "rate", &rate, "timeout_ms", &timeout, "dry_run",
-                          is_dry_run))
+    if (!operation_unpack(arguments, err, "{s?o s?o s?o s?o s?o s?s s?s s?I s?I s?I s?b !}",
+                          "targets", &wish->targets, "include", &wish->include, "exclude",
+                          &wish->exclude, "manifest", &wish->manifest, "ids", &wish->ids, "tensor",
+                          &wish->tensor, "release", &wish->release, "copies", &copies, "rate",
+                          &rate, "timeout_ms", &timeout, "dry_run", is_dry_run))
         return false;
     order->copies = (uint64_t)copies;
     order->rate = (uint64_t)rate;

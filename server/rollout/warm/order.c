@@ -35,7 +35,8 @@ static void free_draft(struct draft *draft)
 static bool name_request(struct draft *draft, struct error *err)
 {
     const struct wish *wish = &draft->order->wish;
-    json_t *named = json_pack("[O?O?O?]", wish->targets, wish->exclude, wish->manifest);
+    json_t *named =
+        json_pack("[O?O?O?O?]", wish->targets, wish->include, wish->exclude, wish->manifest);
     char *text = json_dumps(named, JSON_COMPACT | JSON_SORT_KEYS);
     struct key key;
     bool ok = text && key_derive(&key, (struct text[]){text_of(text)}, 1);
@@ -108,7 +109,8 @@ static bool draft_new(struct draft *draft, struct error *err)
 {
     struct plan_terms terms = terms_of(draft);
     warn_of_too_few_nodes(draft);
-    if (!selection_gather(&draft->selection, err) || !selection_freeze(&draft->selection, err))
+    if (!selection_gather(&draft->selection, err) || !selection_freeze(&draft->selection, err) ||
+        !selection_add_openness(&draft->selection, err))
         return false;
     draft->plan = selection_plan(&draft->selection, &terms, NULL, err);
     return draft->plan && (!terms.is_pinned || (check_paths(draft->plan, err) &&
@@ -260,7 +262,7 @@ static json_t *list_files(const struct plan *plan)
     for (size_t i = 0; i < plan->file_count; i++) {
         const struct plan_file *file = &plan->files[i];
         json_t *source =
-            json_sprintf("%.*s/%.*s", TEXT_ARGS(file->origin), TEXT_ARGS(file->origin_path));
+            json_sprintf("%.*s/%.*s", TEXT_ARGS(file->origin), TEXT_ARGS(plan_file_source(file)));
         if (json_array_append_new(files, json_pack("{ss so sI sI}", "path", file->path.data,
                                                    "source", source, "size", (json_int_t)file->size,
                                                    "bytes", (json_int_t)file->bytes)) != 0) {

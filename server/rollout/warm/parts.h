@@ -29,6 +29,8 @@ struct jobs {
     /* The stager's. */
     struct key swept; /* The documents' summary at the last sweep. */
     uint64_t swept_at;
+    struct key offered; /* The same for asides_offer(). */
+    uint64_t offered_at;
 };
 
 /* Any thread. Has the supervisor look at the registry now. */
@@ -57,6 +59,7 @@ json_t *order_fields(const struct order *order, const struct selection *selectio
 /* The stager's thread: follows keep_warm, and sweeps. */
 void *staging_run(void *state);
 void sweep_jobs(struct jobs *jobs);
+void asides_offer(struct jobs *jobs);
 /* Makes this node serve the kept-warm versions in the documents. Does not block. */
 void holds_follow(struct jobs *jobs, struct documents *documents);
 /* The first of ready_after's conditions that does not hold, or NULL. Does not block. */

@@ -110,18 +110,47 @@ static bool add_object(struct selection *selection, const struct named *target, 
 }
 
 /* A pattern may match the relative path, the name, or one of the folders. */
+static bool matches(const json_t *pattern, const char *relative)
+{
+    char bare[OBJECT_PATH_MAX + 1];
+    struct text given = text_of(json_string_value(pattern));
+    given.length -= text_ends_with(given, TEXT("/"));
+    text_copy(given, bare, sizeof bare);
+    for (const char *tail = relative; tail; tail = strchr(tail, '/'), tail += tail != NULL)
+        if (fnmatch(bare, tail, FNM_LEADING_DIR) == 0)
+            return true;
+    return false;
+}
+
+static bool matches_any(const json_t *patterns, const char *relative)
+{
+    for (size_t i = 0; i < json_array_size(patterns); i++)
+        if (matches(json_array_get(patterns, i), relative))
+            return true;
+    return false;
+}
+
 static bool is_excluded(const struct wish *wish, const char *relative)
 {
-    for (size_t i = 0; i < json_array_size(wish->exclude); i++) {
-        char pattern[OBJECT_PATH_MAX + 1];
-        struct text given = text_of(json_string_value(json_array_get(wish->exclude, i)));
-        given.length -= text_ends_with(given, TEXT("/"));
-        text_copy(given, pattern, sizeof pattern);
-        for (const char *tail = relative; tail; tail = strchr(tail, '/'), tail += tail != NULL)
-            if (fnmatch(pattern, tail, FNM_LEADING_DIR) == 0)
-                return true;
+    return (json_array_size(wish->include) > 0 && !matches_any(wish->include, relative)) ||
+           matches_any(wish->exclude, relative);
+}
+
+/* A slip in one pattern would otherwise give a model without its weights, and no word of it. */
+static void warn_of_idle_patterns(struct selection *selection, const struct named *prefix,
+                                  size_t first)
+{
+    for (size_t i = 0; i < json_array_size(selection->wish->include); i++) {
+        const json_t *pattern = json_array_get(selection->wish->include, i);
+        size_t at = first;
+        while (at < selection->count &&
+               !matches(pattern, selection->files[at].source + prefix->path.length))
+            at++;
+        if (at == selection->count)
+            selection_warn(selection, "--include %s brings no file from %s/%.*s",
+                           json_string_value(pattern), prefix->origin->name.data,
+                           TEXT_ARGS(prefix->path));
     }
-    return false;
 }
 
 static bool add_page(struct selection *selection, const struct named *prefix,
@@ -195,8 +224,11 @@ bool selection_add_target(struct selection *selection, const struct named *targe
     if (!add_pages(selection, target, err))
         return false;
     if (selection->count == first)
-        return error_set(err, ERROR_NOT_FOUND, "there are no files to warm under %s/%.*s",
-                         target->origin->name.data, TEXT_ARGS(target->path));
+        return error_set(err, ERROR_NOT_FOUND, "there are no files to warm under %s/%.*s%s",
+                         target->origin->name.data, TEXT_ARGS(target->path),
+                         json_array_size(selection->wish->include) ? " that --include matches"
+                                                                   : "");
+    warn_of_idle_patterns(selection, target, first);
     warn_of_lost_shards(selection, first);
     return true;
 }

@@ -110,6 +110,48 @@ struct selected *selection_add(struct selection *selection, struct origin *origi
     return &selection->files[selection->count++];
 }
 
+static bool keep_aside(struct selection *selection, struct selection *single, struct error *err)
+{
+    struct selected *asides =
+        reallocarray(selection->asides, selection->aside_count + 1, sizeof *asides);
+    if (!asides)
+        return error_no_memory(err);
+    selection->asides = asides;
+    asides[selection->aside_count++] = single->files[--single->count];
+    return true;
+}
+
+const struct object *selection_add_aside(struct selection *selection, struct origin *origin,
+                                         struct text path, struct error *err)
+{
+    for (size_t i = 0; i < selection->aside_count; i++)
+        if (selection->asides[i].origin == origin &&
+            text_equals(text_of(selection->asides[i].source), path))
+            return selection->asides[i].object;
+    struct selection single = {.place = selection->place, .wish = &(struct wish){0}};
+    struct selected *aside = selection_add(&single, origin, path, path, err);
+    if (aside)
+        aside->is_aside = true;
+    bool ok = aside && selection_freeze(&single, err) && keep_aside(selection, &single, err);
+    selection_free(&single);
+    return ok ? selection->asides[selection->aside_count - 1].object : NULL;
+}
+
+static bool add_located(struct selection *selection, const struct named *target, struct error *err)
+{
+    const struct wish *wish = selection->wish;
+    bool is_alone = json_array_size(wish->targets) == 1;
+    if (wish->manifest && (!is_alone || !target->is_prefix))
+        return error_set(err, ERROR_INVALID,
+                         "with a manifest, name only the prefix that its paths start from, "
+                         "such as models/llama/");
+    if (wish->ids && (!is_alone || target->is_prefix))
+        return error_set(err, ERROR_INVALID, "with row ids, name the one file of their table");
+    return wish->manifest ? selection_add_manifest(selection, target, err)
+           : wish->ids    ? selection_add_rows(selection, target, err)
+                          : selection_add_target(selection, target, err);
+}
+
 static bool add_targets(struct selection *selection, struct error *err)
 {
     const struct wish *wish = selection->wish;
@@ -117,23 +159,17 @@ static bool add_targets(struct selection *selection, struct error *err)
     if (count == 0)
         return wish->manifest ? selection_add_manifest(selection, NULL, err)
                               : error_set(err, ERROR_INVALID, "name a target or a manifest");
-    for (size_t i = 0; i < count; i++) {
+    bool ok = true;
+    for (size_t i = 0; ok && i < count; i++) {
         struct named target = {0};
-        if (!named_parse(selection->place->node->cache,
-                         json_string_value(json_array_get(wish->targets, i)), &target, err))
-            return false;
-        if (wish->manifest && (count > 1 || !target.is_prefix))
-            return error_set(err, ERROR_INVALID,
-                             "with a manifest, name only the prefix that its paths start from, "
-                             "such as models/llama/");
-        if (wish->ids && (count > 1 || target.is_prefix))
-            return error_set(err, ERROR_INVALID, "with row ids, name the one file of their table");
-        if (!(wish->manifest ? selection_add_manifest(selection, &target, err)
-              : wish->ids    ? selection_add_rows(selection, &target, err)
-                             : selection_add_target(selection, &target, err)))
-            return false;
+        struct buffer path = {0};
+        ok = named_parse(selection->place->node->cache,
+                         json_string_value(json_array_get(wish->targets, i)), &target, err) &&
+             selection_locate(selection, &target, &path, err) &&
+             add_located(selection, &target, err);
+        buffer_free(&path);
     }
-    return true;
+    return ok;
 }
 
 static int compare_files(const void *left, const void *right)
@@ -204,7 +240,7 @@ void selection_filter(struct selection *selection, bool (*keeps)(struct selected
 struct plan *selection_plan(const struct selection *selection, const struct plan_terms *terms,
                             const struct plan *more, struct error *err)
 {
-    size_t count = selection->count + (more ? more->file_count : 0);
+    size_t count = selection->count + (more ? more->held_count : selection->aside_count);
     struct plan_file *files = calloc(count + 1, sizeof *files);
     if (!files) {
         error_no_memory(err);
@@ -219,7 +255,11 @@ struct plan *selection_plan(const struct selection *selection, const struct plan
                                       .has_sha256 = file->has_sha256};
         memcpy(files[i].sha256, file->sha256, PLAN_SHA256_SIZE);
     }
-    for (size_t i = 0; more && i < more->file_count; i++) {
+    for (size_t i = 0; !more && i < selection->aside_count; i++)
+        files[selection->count + i] = (struct plan_file){.path = text_of(selection->asides[i].path),
+                                                         .object = selection->asides[i].object,
+                                                         .is_aside = true};
+    for (size_t i = 0; more && i < more->held_count; i++) {
         files[selection->count + i] = more->files[i];
         files[selection->count + i].has_sha256 = false;
     }
@@ -233,5 +273,8 @@ void selection_free(struct selection *selection)
     for (size_t i = 0; i < selection->count; i++)
         free_file(&selection->files[i]);
     free(selection->files);
+    for (size_t i = 0; i < selection->aside_count; i++)
+        free_file(&selection->asides[i]);
+    free(selection->asides);
     json_decref(selection->warnings);
 }

@@ -12,7 +12,7 @@
 /* What to warm, as docs/warm.md describes it. All is borrowed, and all but `targets` may be NULL.
  */
 struct wish {
-    json_t *targets, *exclude; /* Arrays of strings. */
+    json_t *targets, *include, *exclude; /* Arrays of strings. */
     json_t *manifest;
     json_t *ids;
     const char *tensor;
@@ -23,6 +23,7 @@ struct selected {
     char *path; /* In the plan: relative for a release, and ORIGIN/PATH otherwise. */
     struct origin *origin;
     char *source;
+    bool is_aside;
     size_t line;   /* Of the manifest, or 0. */
     uint64_t size; /* As the manifest states it, or SIZE_UNKNOWN. */
     bool has_sha256;
@@ -38,6 +39,8 @@ struct selection {
     const struct wish *wish;
     struct selected *files;
     size_t count, capacity;
+    struct selected *asides; /* Frozen already; see struct plan_file. */
+    size_t aside_count;
     json_t *warnings; /* An array of strings, or NULL. */
 };
 
@@ -45,8 +48,10 @@ struct selection {
 bool selection_gather(struct selection *selection, struct error *err);
 /* Asks the origins for the version of each file that has none yet. */
 bool selection_freeze(struct selection *selection, struct error *err);
-/* Of the frozen files, and of those of `more`, which may be NULL, without their SHA-256 values.
- * Fails as plan_create() does. */
+/* For each public repository of a hub among the files, adds the Hub's word that it is. */
+bool selection_add_openness(struct selection *selection, struct error *err);
+/* Of the frozen files and the asides; or of the files and all of `more`, without its SHA-256
+ * values. Fails as plan_create() does. */
 struct plan *selection_plan(const struct selection *selection, const struct plan_terms *terms,
                             const struct plan *more, struct error *err);
 /* Keeps the files for which `keeps` holds. It may change them. */
@@ -71,6 +76,14 @@ struct text folder_of(struct text path);
 /* The result is valid until the next addition. On failure it is NULL. */
 struct selected *selection_add(struct selection *selection, struct origin *origin,
                                struct text source, struct text relative, struct error *err);
+/* Freezes the object at once. The result is borrowed from the selection; on failure it is NULL, and
+ * err is as the origin gave it. */
+const struct object *selection_add_aside(struct selection *selection, struct origin *origin,
+                                         struct text path, struct error *err);
+/* Turns a hub's ORG/MODEL@REV into the path of one commit, which goes into the empty buffer, and
+ * adds its documents. Leaves any other target alone. */
+bool selection_locate(struct selection *selection, struct named *target, struct buffer *path,
+                      struct error *err);
 bool selection_add_target(struct selection *selection, const struct named *target,
                           struct error *err);
 /* `prefix` may be NULL. */

@@ -113,6 +113,7 @@ static bool look_at(struct jobs *jobs, const char *target, uint64_t turn, struct
     struct selection selection = {.place = &jobs->place, .wish = &order.wish};
     bool ok = (order.wish.targets || error_set(err, ERROR_INVALID, "the path is not UTF-8")) &&
               selection_gather(&selection, err) && selection_freeze(&selection, err) &&
+              selection_add_openness(&selection, err) &&
               stage_if_new(jobs, &order, &selection, turn, err);
     selection_free(&selection);
     json_decref(order.wish.targets);
@@ -154,6 +155,7 @@ void *staging_run(void *state)
             watches = calloc(targets->count + 1, sizeof *watches);
         if (!watches || !node_is_ready(node))
             continue;
+        asides_offer(jobs);
         sweep_jobs(jobs);
         for (size_t i = 0; i < targets->count && !node->stopping; i++)
             follow(jobs, targets->items[i], &watches[i]);

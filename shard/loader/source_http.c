@@ -447,7 +447,7 @@ static bool write_path(struct http_source *source, struct http_file *file, const
 {
     file->path.length = 0;
     pthread_mutex_lock(&source->lock);
-    url_append_folder(&source->url, source->release, &file->path);
+    url_append_folder(&source->url, source->service ? "" : source->release, &file->path);
     pthread_mutex_unlock(&source->lock);
     if (source->base.leaf && strcmp(name, source->base.leaf) == 0)
         buffer_append_text(&file->path, text_of(source->url.leaf));

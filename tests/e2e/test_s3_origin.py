@@ -110,6 +110,20 @@ def test_a_signature_goes_to_the_store_alone(store, start, start_origin, tmp_pat
         assert "hush-bearer" not in str(exchange.headers)
 
 
+def test_a_private_authority_holds_for_listings_too(
+    start_origin, start_node, certificates, tmp_path
+):
+    store = Store(start_origin(tls=certificates))
+    store.put("file", DATA)
+    node = start_node(
+        "s3://bucket", env=KEYS, s3_endpoint=store.url, origin_ca_file=certificates.ca
+    )
+    warm(node, "m/")
+    assert "certificate" in load(store, "s3://bucket", "-o", tmp_path / "out", status=1).stderr
+    load(store, "s3://bucket", "-o", tmp_path / "out", "--ca-file", certificates.ca)
+    assert (tmp_path / "out/file").read_bytes() == DATA
+
+
 def test_unsigned_requests(store, start):
     without_keys, anonymous = start({}), start(origin_s3_anonymous="yes")
     assert "no AWS credentials were found" in without_keys.get("/m/file").text
@@ -247,6 +261,7 @@ def test_listings_go_through_short_and_empty_pages(store, start, tmp_path):
     assert node.get("/releases/all/e/%2520").body == files["e/%20"]
 
     store.put("pre/d/../../escape", b"x")
+    assert "m/d/../../escape is left out" in warm(node, "m/d/").stderr
     load(store, "s3://bucket/pre/d", "-o", tmp_path / "out")
     found = {str(it.relative_to(tmp_path / "out")): it for it in (tmp_path / "out").rglob("*")}
     assert {name: it.read_bytes() for name, it in found.items() if it.is_file()} == files

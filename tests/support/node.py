@@ -19,7 +19,7 @@ SANITIZER_REPORT = re.compile(r"(ERROR|WARNING|SUMMARY): \w+Sanitizer|: runtime 
 
 
 def environment(extra=None):
-    """This process's, without the settings, AWS credentials and proxies of whoever runs the tests."""
+    """This process's, without the settings, AWS keys and proxies of whoever runs the tests."""
     kept = {
         name: value
         for name, value in os.environ.items()

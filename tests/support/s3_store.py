@@ -29,7 +29,7 @@ def signer_of(exchange):
 
 
 class Store:
-    """Makes a scripted origin behave as the bucket "bucket". `fault(exchange)` has the last word."""
+    """Makes a scripted origin the bucket "bucket". `fault(exchange)` has the last word."""
 
     def __init__(self, origin):
         self.origin, self.url = origin, origin.url

@@ -159,8 +159,8 @@ static bool add_page(struct selection *selection, const struct named *prefix,
     size_t base = prefix->path.length;
     if (page->skipped.length > 0 && !is_excluded(selection->wish, page->skipped.data + base))
         selection_warn(selection,
-                       "%s/%s is left out, like all that is not a file or is a link that leads "
-                       "out of the origin or nowhere",
+                       "%s/%s is left out, like all that is not a file, is a link that leads "
+                       "out of the origin or nowhere, or has an empty, '.' or '..' part",
                        prefix->origin->name.data, page->skipped.data);
     for (size_t i = 0; i < page->count; i++) {
         const char *path = page->entries[i].path.data;

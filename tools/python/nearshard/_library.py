@@ -60,7 +60,8 @@ def _open_library() -> ctypes.CDLL:
         raise ImportError(
             f"nearshard cannot load its C library: {error}. It needs libcurl, OpenSSL, expat, "
             "jansson and xxHash (on Debian: libcurl4, libssl3, libexpat1, libjansson4 and "
-            "libxxhash0). In a checkout, run make and set NEARSHARD_LIBRARY to build/libnearshard.so."
+            "libxxhash0). In a checkout, run make and set NEARSHARD_LIBRARY to "
+            "build/libnearshard.so."
         ) from None
     for name, (result, *arguments) in _SIGNATURES.items():
         function = getattr(opened, f"nearshard_{name}")

@@ -117,7 +117,7 @@ static bool open_text(struct key_list *list, struct error *err)
         (options->keys_header && next_key(list, &header, err) == FLOW_ERROR))
         return false;
     list->count = 0;
-    return !name.data ||
+    return !name.data || text_equals(name, TEXT("1")) ||
            (record->delimiter &&
             column_by_name(name, record->cells, record->cells ? record->count : CELLS_MAX,
                            &list->column)) ||
@@ -144,6 +144,14 @@ struct key_list *key_list_open(const struct import_options *options, struct erro
     return NULL;
 }
 
+/* As numpy.savetxt writes integers unless told otherwise, and pandas those of a column with gaps.
+ */
+static bool is_id_saved_as_float(struct text key)
+{
+    return number_is_valid(key) && memchr(key.data, '.', key.length) &&
+           (memchr(key.data, '+', key.length) || text_ends_with(key, TEXT(".0")));
+}
+
 bool key_list_next(struct key_list *list, struct text *key, const uint64_t **line,
                    struct error *err)
 {
@@ -152,6 +160,13 @@ bool key_list_next(struct key_list *list, struct text *key, const uint64_t **lin
     if (flow == FLOW_END)
         error_set(err, ERROR_INVALID,
                   "the key list ends after %" PRIu64 " keys, but more rows follow", list->count);
+    if (flow == FLOW_DATA && list->count == 1 && !list->options->key_column &&
+        is_id_saved_as_float(*key))
+        return error_set(err, ERROR_INVALID,
+                         "the key list: line %" PRIu64
+                         ": '%.*s' looks like an id that was saved as a "
+                         "float; save integers, or take it as it is with --key-column 1",
+                         list->line, SHOWN(*key));
     return flow == FLOW_DATA;
 }
 

@@ -15,6 +15,7 @@ bool bytes_peek(struct bytes *bytes, size_t length, struct text *out, struct err
 {
     const struct import_source *source = &bytes->source;
     struct buffer *held = &bytes->held;
+    *out = TEXT("");
     while (source->read && !bytes->ended && held->length - bytes->at < length) {
         discard_front(held, bytes->at);
         bytes->at = 0;

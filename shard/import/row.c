@@ -151,7 +151,7 @@ size_t vector_length(struct text cell)
     bool bracketed = false;
     while (take_brackets(&cell))
         bracketed = true;
-    char separator = bracketed && has(cell, ';') ? ';' : has(cell, ',') ? ',' : ' ';
+    char separator = (char)(bracketed && has(cell, ';') ? ';' : has(cell, ',') ? ',' : ' ');
     size_t count = 0, numbers = 0;
     for (struct text part; next_part(&cell, separator, &part); count++)
         numbers += bracketed ? number_begins(part) : number_is_valid(part);
@@ -179,7 +179,7 @@ bool importer_add_vector(struct importer *importer, struct text text)
     char mark = importer->options->decimal, separator = ' ';
     if (has(text, ';')) {
         separator = ';';
-        mark = has(text, ',') && mark != '.' ? ',' : '.';
+        mark = (char)(has(text, ',') && mark != '.' ? ',' : '.');
     } else if (mark != ',') {
         if (!mark && importer->decimal != '.' && !has(text, '.') && has_two_kinds_of_comma(text))
             return importer_fail(importer,

@@ -187,7 +187,8 @@ bool import_words(struct importer *importer)
     struct words words = {0};
     if (!find_start(importer, &words))
         return false;
-    importer->decimal = importer->decimal ? importer->decimal : '.';
+    if (!importer->decimal)
+        importer->decimal = '.';
     struct text line;
     enum flow flow;
     while ((flow = lines_next_filled(&importer->lines, &line, importer->err)) == FLOW_DATA) {

@@ -93,7 +93,7 @@ static bool write_run(struct sorter *sorter, struct error *err)
 {
     size_t count = sorter->count;
     const struct item *items = radix_sort(sorter->arena, sorter->arena + count, count);
-    struct run run = {.reader = {sorter->spool, spool_position(sorter->spool)}};
+    struct run run = {.reader = {.spool = sorter->spool, .offset = spool_position(sorter->spool)}};
     for (size_t i = 0; i < count; i++) {
         __builtin_prefetch(items[min_u64(i + PREFETCH_AHEAD, count - 1)].record);
         size_t length = items[i].record[0];

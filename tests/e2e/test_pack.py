@@ -1,6 +1,7 @@
 """`nearshard pack` as a command. tests/unit/test_import.c has the many forms of input."""
 
 import io
+import itertools
 import json
 import signal
 import struct
@@ -48,7 +49,7 @@ def pack(data, table, *flags, status=0):
 
 def keys_of(tensors):
     text, starts = tensors["nearshard.keys.text"].tobytes(), tensors["nearshard.keys.starts"]
-    return [text[a:b].decode() for a, b in zip(starts[:-1], starts[1:], strict=True)]
+    return [text[a:b].decode() for a, b in itertools.pairwise(starts)]
 
 
 def entries_of(bucket, text):

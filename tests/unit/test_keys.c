@@ -238,7 +238,7 @@ static void any_flipped_bit_gives_the_right_row_or_an_error(void **state)
     struct buffer key = {0};
     size_t noticed = 0;
     for (size_t at = table.file->tensors[1].offset; at < table.bytes.length; at++) {
-        table.bytes.data[at] ^= (char)(1 << at % 8);
+        ((uint8_t *)table.bytes.data)[at] ^= 1U << at % 8;
         for (uint64_t n = 0, row; n < 24; n++) {
             enum key_step step = find(&table, mixed_key(n), &row);
             assert_true(step == KEY_DAMAGED || (step == KEY_FOUND && row == n));
@@ -246,7 +246,7 @@ static void any_flipped_bit_gives_the_right_row_or_an_error(void **state)
             recall_key(&table, n, &key);
             assert_true(key.length <= KEY_LENGTH_MAX);
         }
-        table.bytes.data[at] ^= (char)(1 << at % 8);
+        ((uint8_t *)table.bytes.data)[at] ^= 1U << at % 8;
     }
     assert_true(noticed > 1000);
     buffer_free(&key);

@@ -128,13 +128,13 @@ static bool show_indexing(void *context, double done)
 }
 
 /* `words` has '|' between them, and `values` a character for each. */
-static bool parse_word(const char *flag, const char *given, const char *words, const char *values,
+static bool parse_word(const char *flag, const char *given, const char *words, struct text values,
                        char *out, struct error *err)
 {
-    struct text word;
-    for (struct text rest = text_of(words); given && text_split(&rest, '|', &word); values++) {
+    struct text word, rest = text_of(words);
+    for (size_t i = 0; given && i < values.length && text_split(&rest, '|', &word); i++) {
         if (text_equals_nocase(word, text_of(given))) {
-            *out = *values;
+            *out = values.data[i];
             return true;
         }
     }
@@ -144,8 +144,8 @@ static bool parse_word(const char *flag, const char *given, const char *words, c
 static bool parse_delimiter(const char *given, char *out, struct error *err)
 {
     if (!given || strlen(given) != 1 || strchr("\"\r\n", given[0]))
-        return parse_word("--delimiter", given, "tab|\\t|comma|semicolon|space", "\t\t,; ", out,
-                          err);
+        return parse_word("--delimiter", given, "tab|\\t|comma|semicolon|space", TEXT("\t\t,; "),
+                          out, err);
     *out = given[0];
     return true;
 }
@@ -167,8 +167,9 @@ static bool apply_options(struct pack *pack, struct error *err)
     if (pack->format && !import_format_by_name(text_of(pack->format), &import->format, err))
         return error_wrap(err, "--format");
     if (!parse_word("--header", pack->header, "auto|yes|no",
-                    (char[]){HEADER_AUTO, HEADER_YES, HEADER_NO}, &header, err) ||
-        !parse_word("--decimal", pack->decimal, "point|comma|.|,", ".,.,", &import->decimal, err) ||
+                    (struct text){(char[]){HEADER_AUTO, HEADER_YES, HEADER_NO}, 3}, &header, err) ||
+        !parse_word("--decimal", pack->decimal, "point|comma|.|,", TEXT(".,.,"), &import->decimal,
+                    err) ||
         !parse_delimiter(pack->delimiter, &import->delimiter, err))
         return false;
     import->header = (enum import_header)header;
@@ -198,9 +199,11 @@ static bool build_table(struct pack *pack, struct pack_summary *summary, struct 
     if (ok || err->kind == ERROR_SYSTEM)
         return ok;
     if (err->kind == ERROR_CANCELLED)
-        return error_set(err, ERROR_CANCELLED, "interrupted, so %s was not written", pack->output);
-    return error_wrap(err, "%s%s%s", name_of(&pack->input), import.keys ? " with " : "",
-                      import.keys ? name_of(&pack->keys) : "");
+        error_set(err, ERROR_CANCELLED, "interrupted, so %s was not written", pack->output);
+    else
+        error_wrap(err, "%s%s%s", name_of(&pack->input), import.keys ? " with " : "",
+                   import.keys ? name_of(&pack->keys) : "");
+    return false;
 }
 
 static int report(const struct pack *pack, const struct pack_summary *summary, uint64_t ms)

@@ -209,6 +209,18 @@ def test_a_cluster_fetches_once_and_outlasts_the_hub(hub, repository, start_clus
             assert node.get(unknown).status == 502
 
 
+def test_a_node_can_be_the_hub_of_another(hub, repository, node, start_node):
+    edge = start_node(HUB, **settings_for(f"{node.url}/hf"))
+    reply = edge.get(url("model.bin"))
+    assert (reply.body, reply.headers["X-Repo-Commit"]) == (WEIGHTS, repository.resolve("main"))
+    assert edge.get(url(ODD)).body == b"odd"
+    assert edge.get(url("config.json", "typo")).headers["X-Error-Code"] == "RevisionNotFound"
+    repository.commit({"config.json": b"new"})
+    assert edge.get(url("config.json"), NO_CACHE).body == b"new"
+    assert node.get(url("model.bin")).body == WEIGHTS
+    assert hub.file_bytes == len(WEIGHTS + b"odd" + b"new")
+
+
 def test_a_release_repairs_from_its_commit(hub, repository, node):
     commit = repository.resolve("main")
     nearshard("warm", "--admin", node.admin_url, "--release", "v1", url("")[1:])

@@ -17,7 +17,6 @@
 
 /* Ten times the Hub's, because llama.cpp reads only the first page. */
 #define PAGE_ENTRIES 10000
-#define PATHS_MAX 1000
 #define VERSIONS_TRIED_MAX 3
 #define PATHS_INFO "/paths-info/"
 
@@ -104,13 +103,14 @@ static bool read_paths(struct call *call, struct error *err)
     while ((flow = route_next_parameter(call->request, &rest, &name, &value, err)) == FLOW_DATA) {
         if (!text_equals(name, TEXT("paths")))
             continue;
-        if (++count > PATHS_MAX || value.length > OBJECT_PATH_MAX)
+        if (++count > TREE_PATHS_MAX || value.length > OBJECT_PATH_MAX)
             return error_set(err, ERROR_LIMIT, "ask for at most %d paths of up to %d bytes",
-                             PATHS_MAX, OBJECT_PATH_MAX);
+                             TREE_PATHS_MAX, OBJECT_PATH_MAX);
         buffer_append_text(&call->paths, value);
         buffer_append(&call->paths, "", 1);
     }
-    call->question = (struct tree_question){.paths = buffer_text(&call->paths), .limit = PATHS_MAX};
+    call->question =
+        (struct tree_question){.paths = buffer_text(&call->paths), .limit = TREE_PATHS_MAX};
     return flow == FLOW_END && (!call->paths.failed || error_no_memory(err));
 }
 

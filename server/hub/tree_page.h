@@ -6,10 +6,13 @@
 #include "base/buffer.h"
 #include "base/error.h"
 
+#define TREE_PATHS_MAX 1000
+
 struct tree_question {
     struct text folder; /* Decoded, with no slash at either end. Empty for the root. */
     bool is_recursive;
-    /* If present, takes the place of those two: exact paths, each with its NUL. */
+    /* If present, takes the place of those two: up to TREE_PATHS_MAX exact paths, each with its
+     * NUL. */
     struct text paths;
     uint64_t skip, limit; /* Of the entries that match. */
 };

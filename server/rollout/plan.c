@@ -15,19 +15,12 @@
 
 #define ENCODED_MAX (256 * MIB)
 
-static int compare_texts(struct text a, struct text b)
-{
-    size_t common = min_u64(a.length, b.length);
-    int order = common ? memcmp(a.data, b.data, common) : 0;
-    return order ? order : (a.length > b.length) - (a.length < b.length);
-}
-
 static int compare_files(const void *a, const void *b)
 {
     int order = ((const struct plan_file *)a)->is_aside - ((const struct plan_file *)b)->is_aside;
     if (order != 0)
         return order;
-    return compare_texts(((const struct plan_file *)a)->path, ((const struct plan_file *)b)->path);
+    return text_compare(((const struct plan_file *)a)->path, ((const struct plan_file *)b)->path);
 }
 
 static int compare_ranges(const void *a, const void *b)

@@ -64,9 +64,9 @@ nearshard_model *nearshard_model_new(void);
  *   s3_anonymous           "1" signs no request
  *   s3_instance_metadata   "1" asks EC2's instance metadata if there are no other credentials */
 nearshard_status nearshard_model_set(nearshard_model *model, const char *option, const char *value);
-/* Reads the headers at a path or a URL (http, https, s3): a .safetensors, .safetensors.index.json,
- * .gguf or .npy file, or a model's folder. This fixes the version of each file for all the model's
- * loads. After a failure the model may be opened again. */
+/* Reads the headers at a path or a URL (http, https, s3, hf): a .safetensors,
+ * .safetensors.index.json, .gguf or .npy file, or a model's folder. This fixes the version of each
+ * file for all the model's loads. After a failure the model may be opened again. */
 nearshard_status nearshard_model_open(nearshard_model *model, const char *location);
 /* Ends the opening and every load of this model, now and later. Safe in a signal handler. */
 void nearshard_model_cancel(nearshard_model *model);

@@ -334,10 +334,11 @@ const struct command load_command = {
     .operands = "URL",
     .summary = "Load a file or a model in parallel, into a folder or into memory",
     .description =
-        "URL is a local path, s3://BUCKET/KEY, or an http(s) URL of a nearshard node or any server "
-        "with ranges. An index or a split GGUF brings its shards. A local folder or an S3 prefix "
-        "is copied whole; a server's "
-        "folder gives its model's weights and the usual configuration and tokenizer files. Each "
+        "URL is a local path, s3://BUCKET/KEY, hf://ORG/MODEL[@REVISION][/PATH], or an http(s) URL "
+        "of a nearshard node or any server "
+        "with ranges. An index or a split GGUF brings its shards. A local folder, an S3 prefix or "
+        "a Hub repository is copied whole; a server's folder gives its model's weights and the "
+        "usual configuration and tokenizer files. Each "
         "file gets its name only when it is whole, and the same command resumes after any "
         "interruption.",
     .example = "nearshard load http://127.0.0.1:8470/models/gpt2/ -o gpt2\n"

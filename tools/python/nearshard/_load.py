@@ -119,7 +119,8 @@ def load_file(
 ) -> dict[str, Any]:
     """Loads a model's tensors, and returns them by name in the order of its files.
 
-    url: a path or an http(s) URL of a .safetensors, index, .gguf or .npy file, or of a folder.
+    url: a path or a URL (http, https, s3, hf) of a .safetensors, index, .gguf or .npy file, or of
+        a folder.
     framework: "np" for NumPy arrays or "pt" for PyTorch tensors. Neither is a copy.
     device: for PyTorch; each tensor is moved there as it arrives.
     names: load only these. A string is a shell pattern for the whole name, and a compiled

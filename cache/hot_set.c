@@ -264,7 +264,9 @@ bool hot_set_decode(struct hot_set *set, struct cache *cache, struct text encode
                          "it has format %" PRIu64 ", and this version reads up to %d", format,
                          HOT_SET_FORMAT);
     size_t words = in.rest.length / WORD;
-    bool ok = make_room(set, words / RUN_WORDS_LEAST, words) || error_no_memory(err);
+    if (!make_room(set, words / RUN_WORDS_LEAST, words))
+        return error_no_memory(err);
+    bool ok = true;
     while (ok && in.rest.length > 0)
         ok = decode_run(set, cache, &in, err);
     return ok;

@@ -80,6 +80,15 @@ static struct hot_run cut_run(const struct hot_run *run, const struct tensor *te
     return part;
 }
 
+/* An index's blocks are in the row cache too, and its first may begin within the vectors. */
+static bool are_rows_of(const struct hot_run *run, const struct side *side)
+{
+    uint64_t row_size;
+    struct error ignored;
+    return (!side->has_keys || side->tensor == side->index.table) &&
+           slice_row_size(side->tensor, &row_size, &ignored) && row_size == run->row_size;
+}
+
 bool successors_load(struct loading *loading, const struct hot_run *run, successor_finder *find,
                      void *state, struct error *err)
 {
@@ -91,7 +100,7 @@ bool successors_load(struct loading *loading, const struct hot_run *run, success
     for (size_t i = 0, at = 0; ok && i < file->count && !loading_is_over(loading); i++) {
         from.tensor = &file->tensors[i];
         struct hot_run part = cut_run(run, from.tensor, &at);
-        if (part.count > 0 && (!from.has_keys || from.tensor == from.index.table))
+        if (part.count > 0 && are_rows_of(&part, &from))
             ok = load_tensor(loading, &part, &from, find, state, err);
     }
     loading_close_file(&former);

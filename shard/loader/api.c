@@ -1,9 +1,8 @@
-/* The public functions of nearshard.h: they check their arguments and keep objects alive. */
-#include "shard/loader/nearshard.h"
-
+/* The loader's public functions: they check their arguments and keep objects alive. */
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "shard/loader/api_status.h"
 #include "shard/loader/checkpoint.h"
 #include "shard/loader/engine.h"
 
@@ -39,62 +38,11 @@ struct nearshard_result {
     char name[];
 };
 
-static _Thread_local struct error last_error;
-
-static nearshard_status failure(void)
-{
-    switch (last_error.kind) {
-    case ERROR_INVALID:
-        return NEARSHARD_INVALID;
-    case ERROR_FORBIDDEN:
-        return NEARSHARD_FORBIDDEN;
-    case ERROR_NOT_FOUND:
-        return NEARSHARD_NOT_FOUND;
-    case ERROR_CHANGED:
-        return NEARSHARD_CHANGED;
-    case ERROR_LIMIT:
-    case ERROR_DAMAGED:
-        return NEARSHARD_DAMAGED;
-    case ERROR_TIMEOUT:
-        return NEARSHARD_TIMEOUT;
-    case ERROR_OVERLOAD:
-        return NEARSHARD_NO_MEMORY;
-    case ERROR_CANCELLED:
-        return NEARSHARD_CANCELLED;
-    default:
-        return NEARSHARD_IO;
-    }
-}
-
-static nearshard_status status_of(bool ok)
-{
-    return ok ? NEARSHARD_OK : failure();
-}
-
-static bool require(bool condition, const char *complaint)
-{
-    if (!condition)
-        error_set(&last_error, ERROR_INVALID, "%s", complaint);
-    return condition;
-}
-
-const char *nearshard_version(void)
-{
-    return NEARSHARD_VERSION;
-}
-
-const char *nearshard_error(void)
-{
-    return last_error.message;
-}
-
 nearshard_model *nearshard_model_new(void)
 {
-    nearshard_model *model = calloc(1, sizeof *model);
-    if (!model) {
-        error_no_memory(&last_error);
+    nearshard_model *model = api_allocate(sizeof *model);
+    if (!model)
         return NULL;
-    }
     atomic_init(&model->holders, 1);
     loader_options_init(&model->options);
     return model;
@@ -102,9 +50,9 @@ nearshard_model *nearshard_model_new(void)
 
 nearshard_status nearshard_model_set(nearshard_model *model, const char *option, const char *value)
 {
-    return status_of(require(model && option && value, "the model, option or value is NULL") &&
-                     require(!model->tensors, "set options before opening the model") &&
-                     loader_options_set(&model->options, option, value, &last_error));
+    return api_status(api_require(model && option && value, "the model, option or value is NULL") &&
+                      api_require(!model->tensors, "set options before opening the model") &&
+                      loader_options_set(&model->options, option, value, &last_error));
 }
 
 static bool publish(nearshard_model *model)
@@ -126,9 +74,9 @@ static bool publish(nearshard_model *model)
 
 nearshard_status nearshard_model_open(nearshard_model *model, const char *location)
 {
-    if (!require(model && location, "the model or location is NULL") ||
-        !require(!model->tensors, "the model is open already"))
-        return failure();
+    if (!api_require(model && location, "the model or location is NULL") ||
+        !api_require(!model->tensors, "the model is open already"))
+        return api_failure();
     struct error err;
     if (!checkpoint_locate(&model->model, location, &model->options, &model->cancel, &err) ||
         !checkpoint_read(&model->model, &model->cancel, &err))
@@ -136,7 +84,7 @@ nearshard_status nearshard_model_open(nearshard_model *model, const char *locati
     else if (publish(model))
         return NEARSHARD_OK;
     checkpoint_close(&model->model);
-    return failure();
+    return api_failure();
 }
 
 void nearshard_model_cancel(nearshard_model *model)
@@ -211,13 +159,11 @@ const char *nearshard_tensor_file(const nearshard_tensor *tensor)
 
 nearshard_load *nearshard_load_new(nearshard_model *model)
 {
-    if (!require(model && model->tensors, "the model is not open"))
+    if (!api_require(model && model->tensors, "the model is not open"))
         return NULL;
-    nearshard_load *load = calloc(1, sizeof *load);
-    if (!load) {
-        error_no_memory(&last_error);
+    nearshard_load *load = api_allocate(sizeof *load);
+    if (!load)
         return NULL;
-    }
     atomic_fetch_add(&model->holders, 1);
     load->owner = model;
     load->cancel.parent = &model->cancel;
@@ -226,13 +172,14 @@ nearshard_load *nearshard_load_new(nearshard_model *model)
 
 static bool is_unstarted(const nearshard_load *load)
 {
-    return require(load, "the load is NULL") && require(!load->engine, "the load has started");
+    return api_require(load, "the load is NULL") &&
+           api_require(!load->engine, "the load has started");
 }
 
 static bool may_add(const nearshard_load *load, const nearshard_tensor *tensor)
 {
     return is_unstarted(load) &&
-           require(tensor && tensor->owner == load->owner, "the model has no such tensor");
+           api_require(tensor && tensor->owner == load->owner, "the model has no such tensor");
 }
 
 static bool reserve(nearshard_load *load, size_t more)
@@ -267,15 +214,15 @@ nearshard_status nearshard_load_add(nearshard_load *load, const nearshard_tensor
                                     void *into, size_t capacity)
 {
     if (!may_add(load, tensor))
-        return failure();
+        return api_failure();
     struct want want = checkpoint_want(&load->owner->model, tensor->entry);
-    return status_of(add_want(load, &want, into, capacity));
+    return api_status(add_want(load, &want, into, capacity));
 }
 
 nearshard_status nearshard_load_add_all(nearshard_load *load)
 {
     if (!is_unstarted(load) || !reserve(load, nearshard_model_count(load->owner)))
-        return failure();
+        return api_failure();
     /* With the room reserved, these cannot fail. */
     for (size_t i = 0; i < nearshard_model_count(load->owner); i++)
         nearshard_load_add(load, &load->owner->tensors[i], NULL, 0);
@@ -287,22 +234,22 @@ nearshard_status nearshard_load_add_slice(nearshard_load *load, const nearshard_
                                           size_t capacity)
 {
     if (!may_add(load, tensor))
-        return failure();
+        return api_failure();
     const struct tensor *entry = tensor->entry;
     struct want want = checkpoint_want(&load->owner->model, entry);
     want.cut = (struct cut){dim < 0 ? dim + (int)entry->rank : dim, start, stop};
     if (!slice_range(entry, dim, start, stop, &want.slice, &last_error))
-        return status_of(error_wrap(&last_error, "tensor '%s'", want.name));
-    return status_of(add_want(load, &want, into, capacity));
+        return api_status(error_wrap(&last_error, "tensor '%s'", want.name));
+    return api_status(add_want(load, &want, into, capacity));
 }
 
 nearshard_status nearshard_load_start(nearshard_load *load, uint64_t memory_limit)
 {
     if (!is_unstarted(load))
-        return failure();
+        return api_failure();
     load->engine = engine_start(load->owner->model.source, load->wants, load->count, memory_limit,
                                 &load->tally, &load->cancel, &last_error);
-    return status_of(load->engine);
+    return api_status(load->engine);
 }
 
 static bool deliver(nearshard_load *load, const struct want *want, nearshard_result **out)
@@ -325,21 +272,21 @@ static bool deliver(nearshard_load *load, const struct want *want, nearshard_res
 nearshard_status nearshard_load_next(nearshard_load *load, int timeout_ms,
                                      nearshard_result **result)
 {
-    if (!require(load && result, "the load or result is NULL"))
-        return failure();
+    if (!api_require(load && result, "the load or result is NULL"))
+        return api_failure();
     *result = NULL;
-    if (!require(load->engine, "start the load first"))
-        return failure();
+    if (!api_require(load->engine, "start the load first"))
+        return api_failure();
     struct want *want;
     switch (engine_next(load->engine, timeout_ms, &want, &last_error)) {
     case ENGINE_READY:
-        return status_of(deliver(load, want, result));
+        return api_status(deliver(load, want, result));
     case ENGINE_PENDING:
         return NEARSHARD_PENDING;
     case ENGINE_END:
         return NEARSHARD_END;
     default:
-        return failure();
+        return api_failure();
     }
 }
 

@@ -91,6 +91,11 @@ void client_cluster_destroy(struct client_cluster *cluster)
     free(cluster);
 }
 
+size_t client_cluster_size(const struct client_cluster *cluster)
+{
+    return ring_size(cluster->map->ring);
+}
+
 uint64_t client_cluster_block_size(const struct client_cluster *cluster)
 {
     bool alone = ring_size(cluster->map->ring) == 1 && cluster->entry_index == 0;

@@ -16,6 +16,8 @@ struct client_cluster *client_cluster_discover(struct http_client *client, const
 /* Accepts NULL. */
 void client_cluster_destroy(struct client_cluster *cluster);
 
+/* Its nodes are numbered from 0. The one that was asked has no URL. */
+size_t client_cluster_size(const struct client_cluster *cluster);
 /* 0 if there is only one node to ask. */
 uint64_t client_cluster_block_size(const struct client_cluster *cluster);
 /* The block's first owner that is not avoided, or else the entry. If that is avoided too, the one

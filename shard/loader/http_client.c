@@ -11,6 +11,7 @@
 #include "base/secret.h"
 #include "base/web_call.h"
 #include "shard/loader/byteranges.h"
+#include "shard/loader/fork_gate.h"
 #include "shard/loader/http_service.h"
 
 #define REDIRECTS_MAX 10
@@ -28,7 +29,7 @@ struct channel {
 
 struct http_client {
     const struct loader_options *options;
-    pthread_mutex_t lock; /* Guards the rest. */
+    pthread_mutex_t lock; /* Guards the rest. Taken inside the fork gate. */
     struct list idle;
     pid_t process;
 };
@@ -56,6 +57,11 @@ static struct text header(const struct exchange *exchange, const char *name)
     return text_trim(text_of(found->value));
 }
 
+struct text http_get_header(const struct http_get *get, const char *name)
+{
+    return header(get->exchange, name);
+}
+
 static int64_t date_header(const struct exchange *exchange, const char *name)
 {
     char date[64];
@@ -65,6 +71,7 @@ static int64_t date_header(const struct exchange *exchange, const char *name)
 
 static void read_reply_headers(const struct exchange *exchange, struct http_reply *reply)
 {
+    reply->status = exchange->status;
     text_copy(header(exchange, "ETag"), reply->version.etag, sizeof reply->version.etag);
     text_copy(header(exchange, "Last-Modified"), reply->version.modified,
               sizeof reply->version.modified);
@@ -150,8 +157,9 @@ static bool examine_head(struct exchange *exchange)
     exchange->get->reply.had_parts =
         exchange->get->ranges && exchange->status == 206 &&
         byteranges_start(&exchange->parts, header(exchange, "Content-Type"));
-    return exchange->get->end == 0 || exchange->get->reply.had_parts ||
-           check_single_range(exchange);
+    if (exchange->get->end == 0)
+        return !exchange->get->check || exchange->get->check(exchange->get, exchange->err);
+    return exchange->get->reply.had_parts || check_single_range(exchange);
 }
 
 static bool take_bytes(struct exchange *exchange, const char *bytes, size_t length)
@@ -211,17 +219,26 @@ static size_t on_body(char *bytes, size_t size, size_t count, void *argument)
     return exchange->discarded > DISCARD_MAX ? 0 : length;
 }
 
-/* The reason in a node's, S3's or a hub's error body. */
-static struct text find_reason(const char *body)
+/* Undoes, in place, the escapes of quotes and backslashes in a JSON string that may be cut off. */
+static struct text unquote(char *string)
 {
-    static const struct {
-        const char *before, *after;
-    } forms[] = {{"<Message>", "<"}, {"\"detail\":\"", "\""}, {"\"error\":\"", "\""}};
-    for (size_t i = 0; i < COUNT_OF(forms); i++) {
-        const char *start = strstr(body, forms[i].before);
+    size_t length = 0;
+    for (const char *at = string; *at && *at != '"'; at++) {
+        at += at[0] == '\\' && (at[1] == '"' || at[1] == '\\');
+        string[length++] = *at;
+    }
+    return (struct text){string, length};
+}
+
+/* The reason in a node's, S3's or a hub's error body, which it may change. */
+static struct text find_reason(char *body)
+{
+    static const char *const openings[] = {"<Message>", "\"detail\":\"", "\"error\":\""};
+    for (size_t i = 0; i < COUNT_OF(openings); i++) {
+        char *start = strstr(body, openings[i]);
         if (start) {
-            start += strlen(forms[i].before);
-            return (struct text){start, strcspn(start, forms[i].after)};
+            start += strlen(openings[i]);
+            return start[-1] == '"' ? unquote(start) : (struct text){start, strcspn(start, "<")};
         }
     }
     return (struct text){0};
@@ -317,9 +334,14 @@ static bool run_to_end(CURLM *multi, struct exchange *exchange)
         if (now - exchange->active_ms > exchange->get->stall_ms)
             return error_set(exchange->err, ERROR_TIMEOUT,
                              "the server sent nothing for %" PRIu64 " ms", exchange->get->stall_ms);
+        uint64_t deadline = exchange->get->deadline ? exchange->get->deadline : UINT64_MAX;
+        if (now >= deadline)
+            return error_set(exchange->err, ERROR_TIMEOUT, "the server has not finished its reply");
         if (!cancel_check(exchange->get->cancel, exchange->err))
             return false;
-        curl_multi_poll(multi, NULL, 0, CANCEL_POLL_MS, NULL);
+        fork_gate_leave();
+        curl_multi_poll(multi, NULL, 0, (int)min_u64(deadline - now, CANCEL_POLL_MS), NULL);
+        fork_gate_enter();
     }
 }
 
@@ -356,6 +378,7 @@ static bool list_headers(const struct loader_options *options, const struct http
     snprintf(range, sizeof range, "Range: bytes=%" PRIu64 "-%" PRIu64, get->start, get->end - 1);
     bool ok = add_line(lines, "Accept-Encoding: identity") &&
               (!get->end || add_line(lines, get->ranges ? get->ranges : range)) &&
+              (!get->body.data || add_line(lines, "Expect:")) &&
               (!get->condition || add_line(lines, get->condition));
     return ok && (!get->trusted ||
                   add_users_headers(options, options->token.length > 0 && !get->service, lines));
@@ -380,6 +403,14 @@ static bool show_certificate(CURL *easy, const struct loader_options *options, b
            !curl_easy_setopt(easy, CURLOPT_SSLKEY, trusted ? options->client_key : NULL);
 }
 
+static void set_body(CURL *easy, struct text body)
+{
+    curl_easy_setopt(easy, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)body.length);
+    curl_easy_setopt(easy, CURLOPT_POSTFIELDS, body.data);
+    if (!body.data)
+        curl_easy_setopt(easy, CURLOPT_HTTPGET, 1L);
+}
+
 static bool exchange_once(const struct http_client *client, const struct channel *channel,
                           struct http_get *get, bool *redirect, struct error *err)
 {
@@ -392,6 +423,8 @@ static bool exchange_once(const struct http_client *client, const struct channel
         curl_slist_free_all(lines);
         return false;
     }
+    get->exchange = &exchange;
+    set_body(easy, get->body);
     bool ok = list_headers(client->options, get, &lines) &&
               show_certificate(easy, client->options, get->trusted) &&
               !curl_easy_setopt(easy, CURLOPT_URL, url);
@@ -407,6 +440,7 @@ static bool exchange_once(const struct http_client *client, const struct channel
     curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, NULL);
     curl_easy_setopt(easy, CURLOPT_HTTPHEADER, NULL);
     curl_slist_free_all(lines);
+    get->exchange = NULL;
     *redirect = is_redirect(exchange.status);
     return ok;
 }
@@ -489,7 +523,7 @@ static struct channel *take_channel(struct http_client *client)
     return link ? CONTAINER_OF(link, struct channel, link) : channel_create(client->options);
 }
 
-bool http_client_get(struct http_client *client, struct http_get *get, struct error *err)
+static bool use_channel(struct http_client *client, struct http_get *get, struct error *err)
 {
     struct channel *channel = take_channel(client);
     if (!channel)
@@ -505,11 +539,22 @@ bool http_client_get(struct http_client *client, struct http_get *get, struct er
     return ok;
 }
 
+bool http_client_get(struct http_client *client, struct http_get *get, struct error *err)
+{
+    fork_gate_enter();
+    bool ok = use_channel(client, get, err);
+    fork_gate_leave();
+    return ok;
+}
+
 struct http_client *http_client_create(const struct loader_options *options, struct error *err)
 {
     struct http_client *client = calloc(1, sizeof *client);
     /* Never undone: the program that we are in may use libcurl too. */
-    if (!client || curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK) {
+    fork_gate_enter();
+    CURLcode code = curl_global_init(CURL_GLOBAL_DEFAULT);
+    fork_gate_leave();
+    if (!client || code != CURLE_OK) {
         free(client);
         error_no_memory(err);
         return NULL;
@@ -525,8 +570,10 @@ void http_client_destroy(struct http_client *client)
 {
     if (!client)
         return;
+    fork_gate_enter();
     for (struct list *link; client->process == getpid() && (link = list_pop(&client->idle));)
         channel_destroy(CONTAINER_OF(link, struct channel, link));
+    fork_gate_leave();
     pthread_mutex_destroy(&client->lock);
     free(client);
 }

@@ -1,4 +1,5 @@
-/* One blocking GET at a time per connection, with every reply checked against what was asked. */
+/* One blocking request at a time per connection, with every reply checked against what was asked.
+ */
 #ifndef SHARD_LOADER_HTTP_CLIENT_H
 #define SHARD_LOADER_HTTP_CLIENT_H
 
@@ -21,6 +22,7 @@ struct http_version {
 };
 
 struct http_reply {
+    long status; /* 0 if none came. */
     struct http_version version;
     char file_etag[VALIDATOR_SIZE];  /* Of the file that a node cut a slice from. */
     char release[RELEASE_NAME_SIZE]; /* That a node served it from. */
@@ -39,11 +41,13 @@ struct http_get {
     bool trusted; /* The user's headers and credentials go along, until a redirect leaves the
                      server. */
     const char *condition; /* One more header line, or NULL. */
+    struct text body;      /* Makes it a POST, unless absent. */
     /* `start` moves on as bytes arrive. A server may send less. An `end` of 0 asks for no range. */
     uint64_t start, end;
     /* A Range header line with several ranges from `start` to `end`; or NULL. */
     const char *ranges;
     uint64_t stall_ms;
+    uint64_t deadline; /* By clock_ms(); 0 for none. */
     const struct cancel *cancel;
     /* May refuse the reply before any of its body is taken; or NULL. */
     bool (*check)(struct http_get *get, struct error *err);
@@ -56,6 +60,7 @@ struct http_get {
     struct http_reply reply;
     unsigned mendings; /* The service's, over all tries. */
     char *redirected;  /* Where redirects led, or NULL. The caller frees it, after failure too. */
+    const struct exchange *exchange; /* Private. */
 };
 
 /* Borrows the options. The caller owns the result; on failure returns NULL and fills err. */
@@ -65,5 +70,7 @@ void http_client_destroy(struct http_client *client);
 
 /* One try, following redirects. After ERROR_DAMAGED, the bytes that it put cannot be trusted. */
 bool http_client_get(struct http_client *client, struct http_get *get, struct error *err);
+/* From within `check`: a header of the reply, or absent. Valid until the next call. */
+struct text http_get_header(const struct http_get *get, const char *name);
 
 #endif

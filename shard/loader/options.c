@@ -78,15 +78,15 @@ void loader_options_free(struct loader_options *options)
         free(options->headers[i]);
 }
 
-static bool set_number(struct loader_options *options, const struct number_option *option,
-                       const char *value, struct error *err)
+bool option_number(const char *name, const char *value, uint64_t least, uint64_t most,
+                   uint64_t *out, struct error *err)
 {
     uint64_t number;
-    if (!text_to_u64(text_of(value), &number) || number < option->least || number > option->most)
+    if (!text_to_u64(text_of(value), &number) || number < least || number > most)
         return error_set(err, ERROR_INVALID,
                          "%s must be a whole number from %" PRIu64 " to %" PRIu64 ", not '%s'",
-                         option->name, option->least, option->most, value);
-    *field_of(options, option) = number;
+                         name, least, most, value);
+    *out = number;
     return true;
 }
 
@@ -109,7 +109,7 @@ static bool add_header(struct loader_options *options, const char *line, struct 
     return true;
 }
 
-static bool replace(char **field, const char *value, struct error *err)
+bool option_text(char **field, const char *value, struct error *err)
 {
     char *copy = strdup(value);
     if (!copy)
@@ -124,7 +124,7 @@ static bool set_path(struct loader_options *options, const struct path_option *o
 {
     if (access(path, R_OK) != 0)
         return error_set(err, ERROR_INVALID, "%s: cannot read '%s'", option->name, path);
-    return replace(path_of(options, option), path, err);
+    return option_text(path_of(options, option), path, err);
 }
 
 static bool set_token(struct loader_options *options, const char *value, struct error *err)
@@ -159,13 +159,14 @@ bool loader_options_set(struct loader_options *options, const char *name, const 
 {
     for (size_t i = 0; i < COUNT_OF(numbers); i++)
         if (strcmp(name, numbers[i].name) == 0)
-            return set_number(options, &numbers[i], value, err);
+            return option_number(name, value, numbers[i].least, numbers[i].most,
+                                 field_of(options, &numbers[i]), err);
     for (size_t i = 0; i < COUNT_OF(paths); i++)
         if (strcmp(name, paths[i].name) == 0)
             return set_path(options, &paths[i], value, err);
     for (size_t i = 0; i < COUNT_OF(strings); i++)
         if (strcmp(name, strings[i].name) == 0)
-            return replace(string_of(options, &strings[i]), value, err);
+            return option_text(string_of(options, &strings[i]), value, err);
     if (strcmp(name, "header") == 0)
         return add_header(options, value, err);
     if (strcmp(name, "token") == 0)

@@ -29,6 +29,12 @@ struct loader_options {
     size_t header_count;
 };
 
+/* Reads the decimal value of the option of that name. A failure changes nothing. */
+bool option_number(const char *name, const char *value, uint64_t least, uint64_t most,
+                   uint64_t *out, struct error *err);
+/* Puts a copy of the value in place of the field's. */
+bool option_text(char **field, const char *value, struct error *err);
+
 void loader_options_init(struct loader_options *options);
 void loader_options_free(struct loader_options *options);
 /* Copies the value. A failure changes nothing. */

@@ -7,16 +7,12 @@ import subprocess
 import pytest
 from safetensors.numpy import save
 
-from support import BUILD, ROOT, SANITIZED, write_file
-from support.loading import LIBRARY, tensor
+from support import BUILD, write_file
+from support.loading import LIBRARY, compile_example, tensor
 
 
 def run(*command, **env):
     return subprocess.check_output(list(map(str, command)), text=True, env=os.environ | env)
-
-
-def pkg_config(*flags):
-    return run("pkg-config", *flags, "nearshard", PKG_CONFIG_PATH=str(BUILD)).split()
 
 
 @pytest.mark.parametrize("listing", [["--dynamic", LIBRARY], [BUILD / "libnearshard.a"]])
@@ -38,16 +34,7 @@ def test_it_has_a_soname_and_needs_nothing_of_the_server():
     ("compiler", "linking"), [("cc -std=c99 -pedantic", "shared"), ("cc", "static")]
 )
 def test_the_manuals_example(tmp_path, compiler, linking):
-    [example] = re.findall(r"```c\n(.*?)```", (ROOT / "docs/loader.md").read_text(), re.S)
-    (tmp_path / "example.c").write_text(example)
-    flags = pkg_config("--cflags", "--libs", *["--static"] * (linking == "static"))
-    if linking == "static":
-        flags[flags.index("-lnearshard")] = "-l:libnearshard.a"
-    if SANITIZED:
-        flags.append("-fsanitize=" + BUILD.name.replace("-", ","))
-    program = tmp_path / "example"
-    run(*compiler.split(), "-Wall", "-Werror", tmp_path / "example.c", *flags, "-o", program)
-
+    program = compile_example("docs/loader.md", tmp_path, compiler, linking)
     write_file(tmp_path / "model.safetensors", save({"a": tensor((3, 5), 1), "b": tensor((2,), 2)}))
     output = run(program, tmp_path, LD_LIBRARY_PATH=str(BUILD) if linking == "shared" else "")
     assert sorted(re.findall(r"(\w+): (\d+) bytes", output)) == [("a", "60"), ("b", "8")]

@@ -14,19 +14,17 @@ import numpy as np
 import pytest
 from safetensors.numpy import save
 
-from support import BLOCK, BUILD, GIB, MIB, PATIENCE, SANITIZED, wait_until, write_file
+from support import BLOCK, GIB, MIB, PATIENCE, SANITIZED, wait_until, write_file
 from support.loading import (
+    IN_PROCESS,
     assert_same_tensors,
     import_package,
     package_environment,
+    rerun_with_sanitizer,
     sharded,
     tensor,
     write_files,
 )
-
-# A sanitized library loads only into a process that began with the sanitizer. So these tests then
-# run in such a child, whose own children do without it.
-IN_PROCESS = not SANITIZED or bool(os.environ.pop("LD_PRELOAD", None))
 
 TENSORS = {
     "embed.weight": tensor((3001, 512), 1),
@@ -121,10 +119,7 @@ class TestUnderSanitizer:
 
     @pytest.mark.timeout(600)
     def test_the_package(self, tmp_path):
-        command = [sys.executable, "-m", "pytest", "-q", f"--basetemp={tmp_path}", __file__]
-        env = package_environment() | {"NEARSHARD_BUILD": str(BUILD)}
-        done = subprocess.run([*command, "--capture=sys"], env=env, capture_output=True, text=True)
-        assert done.returncode == 0, done.stdout + done.stderr
+        rerun_with_sanitizer(__file__, tmp_path)
 
 
 class TestLoading:

@@ -15,6 +15,9 @@ from .node import BUILD, ROOT, SANITIZED, environment
 
 PACKAGE = ROOT / "tools/python"
 LIBRARY = BUILD / "libnearshard.so"
+# A sanitized library loads only into a process that began with the sanitizer. So the package's
+# tests then run in such a child, whose own children do without it.
+IN_PROCESS = not SANITIZED or bool(os.environ.pop("LD_PRELOAD", None))
 
 
 def import_package():
@@ -32,6 +35,28 @@ def package_environment():
         extra["LD_PRELOAD"] = re.search(r"/\S+/lib[at]san\.so\S*", needed)[0]
         extra["ASAN_OPTIONS"] = "detect_leaks=0"  # The interpreter leaks by design.
     return environment(extra)
+
+
+def rerun_with_sanitizer(test_file, folder):
+    command = [sys.executable, "-m", "pytest", "-q", f"--basetemp={folder}", test_file]
+    env = package_environment() | {"NEARSHARD_BUILD": str(BUILD)}
+    done = subprocess.run([*command, "--capture=sys"], env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def compile_example(page, folder, compiler="cc -std=c99 -pedantic", linking="shared"):
+    """Builds the C program that a page of the manual shows."""
+    [example] = re.findall(r"```c\n(.*?)```", (ROOT / page).read_text(), re.S)
+    source, program = write_file(folder / "example.c", example.encode()), folder / "example"
+    query = ["pkg-config", "--cflags", "--libs", *["--static"] * (linking == "static"), "nearshard"]
+    env = os.environ | {"PKG_CONFIG_PATH": str(BUILD)}
+    flags = subprocess.check_output(query, text=True, env=env).split()
+    if linking == "static":
+        flags[flags.index("-lnearshard")] = "-l:libnearshard.a"
+    if SANITIZED:
+        flags.append("-fsanitize=" + BUILD.name.replace("-", ","))
+    subprocess.check_call([*compiler.split(), "-Wall", "-Werror", source, *flags, "-o", program])
+    return program
 
 
 def tensor(shape, seed, dtype="<u4"):

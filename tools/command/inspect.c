@@ -1,9 +1,11 @@
 /* nearshard inspect: lists a file's tensors through a node. */
 #include <inttypes.h>
 
+#include "shard/client/table_url.h"
 #include "shard/format/json.h"
+#include "shard/format/tensor_file.h"
 #include "shard/keys/index.h"
-#include "tools/command/table_url.h"
+#include "tools/command/call.h"
 
 #define METADATA_SHOWN 100 /* Bytes of a value. */
 

@@ -2,8 +2,9 @@
 #include <endian.h>
 #include <inttypes.h>
 
+#include "shard/client/table_url.h"
 #include "shard/format/encode.h"
-#include "tools/command/table_url.h"
+#include "tools/command/call.h"
 
 struct rows_options {
     const char *tensor, *ids;

@@ -1,4 +1,4 @@
-# libnearshard, the loader as a library. Both forms export only what nearshard.h declares.
+# libnearshard, the loader, the row client and the packer as a library. Both forms export only what nearshard.h declares.
 
 LIBRARY_ABI := 0
 LIBRARY_PACKAGES := libcurl libcrypto expat jansson libxxhash
@@ -19,7 +19,8 @@ $(BUILD)/obj/library-parts.a: $(call objects_of,$(LIBRARY_SOURCES))
 
 # One object with only the parts that the API needs, and their names made local, so that they
 # cannot clash with those of a program that links statically.
-$(BUILD)/obj/library.o: $(call objects_of,shard/loader/api.c) $(BUILD)/obj/library-parts.a
+$(BUILD)/obj/library.o: $(call objects_of,$(sort $(wildcard shard/loader/api*.c))) \
+                        $(BUILD)/obj/library-parts.a
 	$(CC) -r -nostdlib $^ -o $@
 	$(OBJCOPY) --localize-hidden $@
 
@@ -43,6 +44,6 @@ $(BUILD)/include/nearshard.h: shard/loader/nearshard.h
 # of everything that libcurl links with.
 $(BUILD)/nearshard.pc: Makefile tools/make/library.mk | $(BUILD)/.libraries-found
 	printf '%s\n' 'libdir=$${pcfiledir}' 'includedir=$${pcfiledir}/include' '' \
-	    'Name: nearshard' 'Description: Parallel loader for model weights' 'Version: $(VERSION)' \
+	    'Name: nearshard' 'Description: Model loader and embedding table client' 'Version: $(VERSION)' \
 	    'Cflags: -I$${includedir}' 'Libs: -L$${libdir} -lnearshard' \
 	    'Libs.private: $(strip $(shell pkg-config --libs $(LIBRARY_PACKAGES))) -lm -pthread' > $@

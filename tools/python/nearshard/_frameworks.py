@@ -1,5 +1,6 @@
 """Views of the library's memory as NumPy arrays and PyTorch tensors. Nothing is copied."""
 
+import contextlib
 import importlib
 import math
 from collections.abc import Callable
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._errors import InvalidError
-from ._library import library
+from ._library import Handle
 from ._model import TensorInfo
 
 # NumPy, ml_dtypes and PyTorch agree on these names. Other types are packed: they come as bytes.
@@ -36,25 +37,36 @@ _EXTRA_TYPES = {
     "F8_E4M3FNUZ": "float8_e4m3fnuz",
     "F8_E5M2FNUZ": "float8_e5m2fnuz",
 }
+_BY_NUMPY_NAME = {name: ours for ours, name in (_NUMPY_TYPES | _EXTRA_TYPES).items()}
 
 Bytes = NDArray[np.uint8]
 View = Callable[[Bytes], Any]
 
 
-class Memory:
-    """Owns a result of the library. An array made from it keeps it alive."""
+def type_name_of(dtype: Any) -> str:
+    """safetensors' name for a NumPy or PyTorch type, or for either's name."""
+    if isinstance(dtype, str) and dtype.upper() in _BY_NUMPY_NAME.values():
+        return dtype.upper()
+    name = str(dtype).removeprefix("torch.")
+    if name not in _BY_NUMPY_NAME:
+        with contextlib.suppress(TypeError):
+            name = np.dtype(dtype).name
+    if name not in _BY_NUMPY_NAME:
+        raise InvalidError(f"there is no type {dtype!r}; use 'F32', 'F16' or 'BF16'")
+    return _BY_NUMPY_NAME[name]
 
-    def __init__(self, result: int) -> None:
-        self._free, self._result = library.nearshard_result_free, result
+
+class Memory:
+    """Bytes within an object of the library. An array made from them keeps that alive."""
+
+    def __init__(self, owner: Handle, address: int, size: int) -> None:
+        self._owner = owner
         self.__array_interface__ = {
             "version": 3,
             "typestr": "|u1",
-            "shape": (library.nearshard_result_size(result),),
-            "data": (library.nearshard_result_data(result), False),
+            "shape": (size,),
+            "data": (address, False),
         }
-
-    def __del__(self) -> None:
-        self._free(self._result)
 
 
 def _packed_shape(info: TensorInfo, shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -11,8 +11,9 @@ import numpy as np
 
 from ._errors import InvalidError
 from ._frameworks import Framework, Memory, View
-from ._library import END, OK, allocated, check, library
-from ._model import Location, Model, SourceOptions, TensorInfo
+from ._library import END, OK, Handle, allocated, check, library
+from ._model import Model, SourceOptions, TensorInfo
+from ._options import Location
 from ._selection import Pattern, Selection
 
 if TYPE_CHECKING:
@@ -64,9 +65,10 @@ class _Load:
         return Progress(*(count.value for count in counts))
 
     def _take(self, result: int) -> tuple[str, Any]:
-        memory = Memory(result)
+        owner = Handle(result, library.nearshard_result_free)
+        data, size = library.nearshard_result_data(result), library.nearshard_result_size(result)
         name, view = self.views[library.nearshard_result_index(result)]
-        return name, view(np.asarray(memory))
+        return name, view(np.asarray(Memory(owner, data, size)))
 
     def run(
         self, memory_limit: int, progress: Callable[[Progress], object] | None

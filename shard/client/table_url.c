@@ -1,19 +1,18 @@
-#include "tools/command/table_url.h"
+#include "shard/client/table_url.h"
 
 static bool refuse(const char *pasted, struct error *err)
 {
     return error_set(err, ERROR_INVALID,
-                     "'%.200s' is not a file on a node; give a URL like "
-                     "http://127.0.0.1:8470/ORIGIN/model.safetensors",
+                     "'%.200s' is not a file on a node; give a URL like " TABLE_URL_EXAMPLE,
                      pasted);
 }
 
-static void append_decoded(struct buffer *out, struct text text)
+void table_url_append_decoded(struct buffer *out, struct text text)
 {
     size_t start = out->length;
     char *room = buffer_extend(out, text.length);
     struct text decoded;
-    if (!room)
+    if (!room || text.length == 0)
         return;
     /* A '%' that starts no escape was typed as itself. */
     if (text_percent_decode(text, room, &decoded))
@@ -33,7 +32,8 @@ struct text table_url_parameter(const char *pasted, const char *name)
     return (struct text){0};
 }
 
-bool table_url(const char *pasted, const char *route, struct buffer *url, struct error *err)
+bool table_url_split(const char *pasted, struct buffer *server, struct buffer *decoded,
+                     struct error *err)
 {
     struct text query = text_trim(text_of(pasted)), path, host;
     text_split(&query, '?', &path);
@@ -47,14 +47,18 @@ bool table_url(const char *pasted, const char *route, struct buffer *url, struct
         return refuse(pasted, err);
     if (!text_skip(&path, TEXT("v1/rows/")))
         text_skip(&path, TEXT("v1/tensors/"));
-    if (path.length == 0 || !memchr(path.data, '/', path.length))
-        return refuse(pasted, err);
+    buffer_printf(server, "%s://%.*s", is_tls ? "https" : "http", TEXT_ARGS(host));
+    table_url_append_decoded(decoded, path);
+    return (!server->failed && !decoded->failed) || error_no_memory(err);
+}
 
-    struct buffer decoded = {0};
-    append_decoded(&decoded, path);
-    buffer_printf(url, "%s://%.*s/v1/%s/", is_tls ? "https" : "http", TEXT_ARGS(host), route);
-    buffer_append_url_path(url, buffer_text(&decoded));
-    bool failed = decoded.failed || url->failed;
-    buffer_free(&decoded);
-    return !failed || error_no_memory(err);
+bool table_url(const char *pasted, const char *route, struct buffer *url, struct error *err)
+{
+    struct buffer path = {0};
+    bool ok = table_url_split(pasted, url, &path, err) &&
+              (memchr(buffer_text(&path).data, '/', path.length) || refuse(pasted, err));
+    buffer_printf(url, "/v1/%s/", route);
+    buffer_append_url_path(url, buffer_text(&path));
+    buffer_free(&path);
+    return ok && (!url->failed || error_no_memory(err));
 }

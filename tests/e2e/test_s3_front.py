@@ -250,3 +250,18 @@ def test_releases_are_a_bucket(start_node, origin, folder, key_file):
     operate(node, "alias", "prod", "v1-b")
     switched, direct = (list_all(node, "releases", prefix=name) for name in ("prod/", "v1-b/"))
     assert [f["ETag"] for f in switched.values()] == [f["ETag"] for f in direct.values()]
+
+
+def test_a_hubs_release_shows_its_files_only_by_name(start_node, hub):
+    hub.create("org/model", {"config.json": b"{}"})
+    node = start_node({"hf": "hf://"}, hf_endpoint=hub, env={"HF_TOKEN": ""})
+    operate(node, "warm", "hf/org/model", "--release", "v1")
+
+    assert list(list_all(node, "releases", delimiter="/")) == ["v1/"]
+    assert list(list_all(node, "releases")) == []
+    assert list(list_all(node, "releases", prefix="v1/")) == ["v1/config.json"]
+    ((key, fields),) = list_all(node, "hf", prefix="org/model/resolve/main/").items()
+    headers = call(node, f"/hf/{key}", "HEAD").headers
+    assert fields["ETag"] == headers["ETag"]
+    modified = datetime.fromisoformat(fields["LastModified"])
+    assert modified == parsedate_to_datetime(headers["Last-Modified"])

@@ -16,7 +16,7 @@ struct entitlements;
 /* Borrows the settings. The caller owns the result; on failure returns NULL and fills err. */
 struct entitlements *entitlements_open(const struct settings *settings, struct error *err);
 /* Close every question first. Accepts NULL. */
-void entitlements_close(struct entitlements *entitlements);
+void entitlements_close(struct entitlements *table);
 
 /* May this token read that repository? Lives inside its owner, who sets the first group, zeroes the
  * rest, and keeps the texts until closing. Used on the wake's loop. */

@@ -59,8 +59,10 @@ static bool make_room(struct selection *selection, struct error *err)
         return true;
     size_t capacity = selection->capacity * 2 + 16;
     struct selected *files = reallocarray(selection->files, capacity, sizeof *files);
-    if (!files)
-        return error_no_memory(err);
+    if (!files) {
+        error_no_memory(err);
+        return false;
+    }
     selection->files = files;
     selection->capacity = capacity;
     return true;

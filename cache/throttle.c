@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/metrics.h"
 #include "base/turns.h"
 #include "cache/inbox.h"
 #include "cache/version_state.h"
@@ -29,6 +30,7 @@ static void pass_on(struct throttle *throttle, struct fill *fill)
     struct list alone;
     list_init(&alone);
     list_append(&alone, &fill->link);
+    metric_add(METRIC_FILLS_THROTTLED, -1);
     throttle->source->fetch(throttle->source, &alone);
 }
 
@@ -38,8 +40,8 @@ static void hold(struct throttle *throttle, struct list *fills)
         struct fill *fill = CONTAINER_OF(link, struct fill, link);
         enum priority priority = fill->priority;
         if (fill_abandon(fill))
-            continue;
-        if (priority == PRIORITY_URGENT)
+            metric_add(METRIC_FILLS_THROTTLED, -1);
+        else if (priority == PRIORITY_URGENT)
             pass_on(throttle, fill);
         else
             list_append(&throttle->held.queues[priority], link);
@@ -102,6 +104,7 @@ void throttle_fetch(struct throttle *throttle, struct list *fills)
         if (fill->priority != PRIORITY_URGENT && fill->version->access == ACCESS_RANGES) {
             list_remove(link);
             list_append(&capped, link);
+            metric_add(METRIC_FILLS_THROTTLED, 1);
         }
     }
     if (!list_is_empty(fills))

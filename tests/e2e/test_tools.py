@@ -3,8 +3,10 @@
 import json
 import subprocess
 import sys
+from array import array
 
 import pytest
+from tensor_files import HugeTable
 
 from support import BUILD, MIB, ROOT, content
 
@@ -44,12 +46,17 @@ def test_a_layer_may_not_include_from_above(tmp_path, include, complaint):
         ({"at_least": 3.01}, "miss"),
         ({"at_most": 3}, "pass"),
         ({"at_most": 2.99}, "miss"),
+        ({"below_by": 0.5}, "pass"),
         ({}, ""),
     ],
 )
 def test_a_verdict_follows_the_ratio_of_medians(target, verdict):
     result = Result("work", "warm", "units", [1, 6, 900], "other", [2, 2, 50], **target)
     assert (result.ratio, result.verdict) == (3, verdict)
+
+
+def test_a_figure_too_far_below_the_other_misses():
+    assert Result("work", "cold", "%", [57.4], "other", [58], below_by=0.5).verdict == "miss"
 
 
 @pytest.mark.parametrize(
@@ -89,3 +96,24 @@ def test_the_benchmarks_row_load_checks_every_byte(origin, node, tmp_path):
 
     assert sweep(rows).stdout == "128\n"
     assert "wrong bytes" in sweep(rows[:-1] + bytes([rows[-1] ^ 1])).stderr
+
+
+@pytest.mark.parametrize("method", ["post", "range"])
+def test_the_benchmarks_paced_load_checks_every_byte(origin, node, tmp_path, method):
+    right, wrong = tmp_path / "right", tmp_path / "wrong"
+    table = HugeTable(16, 512)
+    data = origin.put("t.npy", table[:])
+    right.write_bytes(data)
+    wrong.write_bytes(data[:-1] + bytes([data[-1] ^ 1]))
+    (tmp_path / "batches").write_bytes(array("Q", [2, 0, 15, 1, 7]))
+    path = "/v1/rows/m/t.npy" if method == "post" else "/m/t.npy"
+    rows = [tmp_path / "batches", len(table.header), table.width]
+
+    def pace(*files):
+        return run(BUILD / "bench/row_pace", method, node.port, path, 2, 1000, *rows, *files)
+
+    assert len(pace(right).stdout.split()) == 3
+    assert "a reply has wrong bytes" in pace(wrong).stderr
+    assert pace(wrong, "switch", right, 5).returncode == 0
+    assert "no reply came from" in pace(right, "switch", wrong, 5).stderr
+    assert "a download has wrong bytes" in pace(right, "download", "/m/t.npy", wrong, 1).stderr

@@ -29,7 +29,7 @@ WORKLOADS = {
 
 def parse_arguments() -> argparse.Namespace:
     summaries = [
-        f"  {name:16}{(module.__doc__ or name).splitlines()[0]}"
+        f"  {name:18}{(module.__doc__ or name).splitlines()[0]}"
         for name, module in WORKLOADS.items()
     ]
     parser = argparse.ArgumentParser(
@@ -44,6 +44,14 @@ def parse_arguments() -> argparse.Namespace:
     add("--rounds", type=int, metavar="N", help="samples of each figure (5; 1 with --tiny)")
     add("--json", type=Path, default=BUILD / "bench.json", metavar="FILE", help="every sample")
     add("--scratch", type=Path, default=BUILD, metavar="DIR", help="a disk with 10 GiB free")
+    add(
+        "--trace",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="for hit-ratio; may be repeated",
+    )
     options = parser.parse_intermixed_args()
     for name in options.names:
         if name not in WORKLOADS:
@@ -72,9 +80,10 @@ def run_workload(name: str, options: argparse.Namespace, results: list[Result]) 
     started = time.monotonic()
     try:
         with open_rig(options.scratch) as rig:
-            for result in WORKLOADS[name].run(Bench(rig, options.tiny, options.rounds)):
+            bench = Bench(rig, options.tiny, options.rounds, options.trace)
+            for result in WORKLOADS[name].run(bench):
                 if options.tiny:
-                    result = replace(result, at_least=None, at_most=None)
+                    result = replace(result, at_least=None, at_most=None, below_by=None)
                 note(f"{name}: {' | '.join(filter(None, result.cells()))}")
                 results.append(result)
     except (RigError, OSError) as error:

@@ -64,8 +64,11 @@ def _make_certificate(bench: Bench) -> None:
         bench.rig.run(["openssl", "req", "-x509", *key, *names, "-out", CERTIFICATE])
 
 
-def start_nginx(bench: Bench, origin: Origin, *, bulk: bool) -> Cache:
-    """For bulk it caches slices and uses sendfile. A small object is faster in one write."""
+def start_nginx(bench: Bench, origin: Origin, *, bulk: bool, turn: str = "2m") -> Cache:
+    """For bulk it caches slices and uses sendfile. A small object is faster in one write.
+
+    `turn` is what it sends on one connection before it sees to the others.
+    """
     _make_certificate(bench)
     folder = bench.rig.folder("nginx")
     ports = {f"{name}_port": bench.rig.free_port() for name in ("http1", "h2c", "tls")}
@@ -77,7 +80,7 @@ def start_nginx(bench: Bench, origin: Origin, *, bulk: bool) -> Cache:
         certificate=CERTIFICATE,
         key=KEY,
         shared="slice 4m;" if bulk else "",
-        http1="sendfile on; tcp_nopush on;" if bulk else "",
+        http1=f"sendfile on; tcp_nopush on; sendfile_max_chunk {turn};" if bulk else "",
     )
     (folder / "nginx.conf").write_text(config)
     command = ["nginx", "-p", str(folder), "-c", "nginx.conf", "-e", "stderr"]

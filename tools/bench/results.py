@@ -23,6 +23,7 @@ class Result:
     theirs: Sequence[float]
     at_least: float | None = None
     at_most: float | None = None
+    below_by: float | None = None  # How far ours may lie below theirs, in their unit.
 
     @property
     def ratio(self) -> float:
@@ -30,6 +31,8 @@ class Result:
 
     @property
     def target(self) -> str:
+        if self.below_by is not None:
+            return f"within {self.below_by:g}"
         bounds = {"at least": self.at_least, "at most": self.at_most}
         return ", ".join(f"{word} {bound:g}" for word, bound in bounds.items() if bound is not None)
 
@@ -39,6 +42,8 @@ class Result:
             return "miss"
         if self.at_most is not None and self.ratio > self.at_most:
             return "miss"
+        if self.below_by is not None and median(self.theirs) - median(self.ours) >= self.below_by:
+            return "miss"
         return "pass" if self.target else ""
 
     def as_json(self) -> dict[str, object]:
@@ -47,7 +52,7 @@ class Result:
     def cells(self) -> tuple[str, ...]:
         ours = format_figure(median(self.ours))
         theirs = f"{self.baseline}: {format_figure(median(self.theirs))}"
-        ratio = f"{self.ratio:.2f}"
+        ratio = f"{self.ratio:.2f}" if self.ratio >= 0.1 else f"{self.ratio:.2g}"
         return self.work, self.cache, self.unit, ours, theirs, ratio, self.target, self.verdict
 
 

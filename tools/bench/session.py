@@ -16,6 +16,7 @@ class Bench:
     rig: Rig
     tiny: bool
     rounds: int
+    traces: Sequence[Path] = ()
 
     @property
     def server_core(self) -> int:

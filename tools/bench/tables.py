@@ -53,17 +53,17 @@ class Table:
         self.row_count = size // row_size
         self.file = origin.root / f"table-{row_size}.safetensors"
         self.offset = write_safetensors(self.file, {TENSOR: (self.row_count, row_size // F32_SIZE)})
-        self._route = f"/v1/rows/{ORIGIN_NAME}/{self.file.name}?tensor={TENSOR}"
+        self.route = f"/v1/rows/{ORIGIN_NAME}/{self.file.name}?tensor={TENSOR}"
 
     def warm(self, node: Node) -> None:
         """Reads every row twice, in order."""
         for _ in range(2):
-            self._load(self._route, math.ceil(self.row_count / BATCH_ROWS), "sweep", [node.port])
+            self._load(self.route, math.ceil(self.row_count / BATCH_ROWS), "sweep", [node.port])
             node.settle()
 
     def read_nodes(self, nodes: Sequence[Node], batches: int) -> int:
         """Returns the number of rows read."""
-        return self._read(self._route, batches, [node.port for node in nodes])
+        return self._read(self.route, batches, [node.port for node in nodes])
 
     def read_redis(self, redis: Redis, batches: int) -> int:
         return self._read("redis", batches, [redis.port])

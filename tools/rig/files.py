@@ -38,6 +38,13 @@ def backdate(path: Path) -> None:
     os.utime(path, (yesterday, yesterday))
 
 
+def drop_page_cache(paths: Iterable[Path]) -> None:
+    for path in paths:
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def _write(path: Path, head: bytes, chunks: Iterable[bytearray]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("wb") as file:

@@ -3,6 +3,7 @@
 import secrets
 import shutil
 
+from tools.rig.files import drop_page_cache
 from tools.rig.origin import Origin
 from tools.rig.processes import HOST, Command, Rig, http_get
 
@@ -53,6 +54,10 @@ class Node:
         """Waits for background work to end."""
         self.wait_for("fills", 0)
         self.wait_for("disk_writes_pending", 0)
+
+    def drop_page_cache(self) -> None:
+        """Of the data on its disk."""
+        drop_page_cache(self._disk.glob("segments/*/*"))
 
     def remove(self) -> None:
         """Frees its memory and disk before the rig ends."""

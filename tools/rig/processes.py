@@ -110,6 +110,12 @@ class Process:
         status = Path(f"/proc/{self._child.pid}/status").read_text()
         return int(re.findall(r"VmHWM:\s*(\d+) kB", status)[0]) * 1024
 
+    def device_read_bytes(self) -> int:
+        """What it has had read from disks, as opposed to the page cache."""
+        self.check_alive()
+        counts = Path(f"/proc/{self._child.pid}/io").read_text()
+        return int(re.findall(r"read_bytes: (\d+)", counts)[0])
+
     @property
     def pid(self) -> int:
         return self._child.pid

@@ -2,8 +2,10 @@
 #ifndef TOOLS_BENCH_PROGRAMS_SUPPORT_H
 #define TOOLS_BENCH_PROGRAMS_SUPPORT_H
 
+#include <arpa/inet.h>
 #include <err.h>
 #include <fcntl.h>
+#include <netinet/tcp.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -34,6 +36,18 @@ static inline uint64_t number_argument(const char *word)
     if (!text_to_u64(text_of(word), &value))
         errx(2, "'%s' is not a number", word);
     return value;
+}
+
+static inline int connect_to_loopback(uint16_t port)
+{
+    const struct sockaddr_in address = {
+        .sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    const int on = 1;
+    int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (fd < 0 || setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) != 0 ||
+        connect(fd, (const struct sockaddr *)&address, sizeof address) != 0)
+        err(1, "connect to port %u", port);
+    return fd;
 }
 
 static inline void *need_memory(void *pointer)

@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 import shutil
 import sys
 import time
@@ -14,7 +13,15 @@ from statistics import median
 
 from tools.bench.results import Result
 from tools.bench.session import Bench
-from tools.rig.files import F32_SIZE, GIB, MIB, backdate, format_size, write_safetensors
+from tools.rig.files import (
+    F32_SIZE,
+    GIB,
+    MIB,
+    backdate,
+    drop_page_cache,
+    format_size,
+    write_safetensors,
+)
 from tools.rig.node import ORIGIN_NAME, Node
 from tools.rig.origin import FAR, Origin
 from tools.rig.processes import BUILD, REPOSITORY, RigError
@@ -102,10 +109,7 @@ class Model:
         self.bench.rig.run(["sh", "-c", 'cat "$@" >/dev/null', "sh", *self.shards])
 
     def chill(self) -> None:
-        for shard in self.shards:
-            with shard.open("rb") as file:
-                os.fsync(file.fileno())
-                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        drop_page_cache(self.shards)
 
     def beside_best(
         self,

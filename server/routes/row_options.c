@@ -178,7 +178,8 @@ bool row_options_read(struct request *request, bool is_many, uint64_t limit,
     *options = (struct row_options){.encoding = is_many ? ENCODING_SAFETENSORS : ENCODING_RAW,
                                     .has_json = is_many};
     if (!table_request_options(request, is_many ? &for_many : &for_one, values, err) ||
-        (values[QUERY_FORMAT].data && !encoding_by_name(values[QUERY_FORMAT], &options->encoding, err)))
+        (values[QUERY_FORMAT].data &&
+         !encoding_by_name(values[QUERY_FORMAT], &options->encoding, err)))
         return false;
     fields->values[FIELD_TENSOR] = value_of(values[QUERY_TENSOR]);
     fields->values[FIELD_DTYPE] = value_of(values[QUERY_DTYPE]);

@@ -9,10 +9,12 @@
 #include "server/routes/ranges.h"
 #include "server/routes/table_request.h"
 #include "server/tables/listing.h"
-#include "server/tables/slice_reader.h"
+#include "server/tables/slice_converter.h"
+#include "shard/compute/compute.h"
 
 enum slice_option {
     SLICE_TENSOR,
+    SLICE_DTYPE,
     SLICE_DIM,
     SLICE_START,
     SLICE_STOP,
@@ -21,10 +23,11 @@ enum slice_option {
     SLICE_OPTION_COUNT
 };
 
-static const char *const option_names[] = {"tensor", "dim", "start", "stop", "part", "parts"};
+static const char *const option_names[] = {"tensor", "dtype", "dim",  "start",
+                                           "stop",   "part",  "parts"};
 static const struct table_options options = {
     option_names, SLICE_OPTION_COUNT, NULL,
-    "the options are tensor, dim, and either start and stop or part and parts"};
+    "the options are tensor, dtype, dim, and either start and stop or part and parts"};
 
 struct tensors {
     struct table_request table;
@@ -37,9 +40,12 @@ struct tensors {
     int64_t dim;
     struct located_tensor found;
     struct slice slice;
-    struct byte_range range; /* Of the slice. */
+    const struct dtype *dtype; /* That was asked for; or NULL. */
+    uint64_t size;             /* Of the slice, as it is sent. */
+    struct byte_range range;   /* Of that. */
     bool is_partial;
     struct slice_reader *reader;
+    struct slice_converter converter;
     struct producer producer;
 };
 
@@ -79,11 +85,18 @@ static enum flow open_model(struct tensors *tensors, struct error *err)
     return tensors->listing ? FLOW_END : FLOW_ERROR;
 }
 
+static bool converts(const struct tensors *tensors)
+{
+    return tensors->dtype && tensors->dtype != tensors->found.tensor->dtype;
+}
+
 static enum flow pull(struct producer *producer, size_t limit, struct span *out)
 {
     struct tensors *tensors = CONTAINER_OF(producer, struct tensors, producer);
     struct error err;
-    enum flow flow = slice_reader_next(tensors->reader, limit, out, &err);
+    enum flow flow = converts(tensors) ? slice_converter_next(&tensors->converter, tensors->reader,
+                                                              limit, out, &err)
+                                       : slice_reader_next(tensors->reader, limit, out, &err);
     if (flow == FLOW_ERROR)
         log_warn("aborted tensor '%.200s' of %.*s: %s", tensors->found.tensor->name.data,
                  TEXT_ARGS(tensors->table.model.target.path), err.message);
@@ -100,12 +113,13 @@ static enum flow send_slice(struct tensors *tensors, struct error *err)
     char scratch[CONTENT_RANGE_SIZE];
     if (tensors->is_partial)
         reply_header(request, TEXT("content-range"),
-                     content_range_format(&tensors->range, tensors->slice.size, scratch));
+                     content_range_format(&tensors->range, tensors->size, scratch));
     reply_header(request, TEXT("content-type"), TEXT("application/octet-stream"));
     reply_header(request, TEXT("accept-ranges"), TEXT("bytes"));
     table_reply_validators(table, tensors->found.holder,
                            tensors->reader ? slice_reader_tier(tensors->reader) : TIER_RAM);
-    table_reply_layout(table, tensors->found.holder, tensors->found.tensor->dtype,
+    table_reply_layout(table, tensors->found.holder,
+                       converts(tensors) ? tensors->dtype : tensors->found.tensor->dtype,
                        tensors->slice.shape, tensors->slice.rank);
     /* Without a reader there is no body, so nothing is pulled. */
     tensors->producer.pull = pull;
@@ -131,6 +145,19 @@ static bool cut_slice(struct tensors *tensors, struct error *err)
            slice_range(tensor, tensors->dim, numbers[SLICE_START], stop, &tensors->slice, err);
 }
 
+static bool measure(struct tensors *tensors, struct error *err)
+{
+    const struct dtype *from = tensors->found.tensor->dtype;
+    tensors->size = tensors->slice.size;
+    if (!converts(tensors))
+        return true;
+    uint64_t block = (uint64_t)from->block_elements * tensors->dtype->block_bytes;
+    if (__builtin_mul_overflow(tensors->size / from->block_bytes, block, &tensors->size) ||
+        tensors->size > INT64_MAX)
+        return error_set(err, ERROR_LIMIT, "it is too large to convert; ask for a slice");
+    return compute_check_source(from, err);
+}
+
 /* False if the Range cannot be met. A list of several ranges is ignored, as RFC 9110 allows. */
 static bool choose_range(struct tensors *tensors)
 {
@@ -142,9 +169,9 @@ static bool choose_range(struct tensors *tensors)
     enum range_verdict verdict = RANGES_IGNORED;
     if (header.data && request->method == METHOD_GET &&
         (!if_range.data || if_range_holds(if_range, tensors->table.etag, (struct text){0}, 0)))
-        verdict = ranges_parse(header, tensors->slice.size, &range, 1, &count);
+        verdict = ranges_parse(header, tensors->size, &range, 1, &count);
     tensors->is_partial = verdict == RANGES_SELECTED;
-    tensors->range = tensors->is_partial ? range : (struct byte_range){0, tensors->slice.size};
+    tensors->range = tensors->is_partial ? range : (struct byte_range){0, tensors->size};
     return verdict != RANGES_UNSATISFIABLE && verdict != RANGES_MALFORMED;
 }
 
@@ -155,10 +182,10 @@ static enum flow refuse_range(struct tensors *tensors)
     struct error detail;
     error_set(&detail, ERROR_INVALID,
               "the Range must be like bytes=0-99 and start within the reply's %" PRIu64 " bytes",
-              tensors->slice.size);
+              tensors->size);
     reply_begin_error(request, 416, detail.message);
     reply_header(request, TEXT("content-range"),
-                 content_range_format(NULL, tensors->slice.size, scratch));
+                 content_range_format(NULL, tensors->size, scratch));
     reply_end_problem(request, 416, detail.message);
     return answered(tensors);
 }
@@ -172,9 +199,13 @@ static enum flow start_reading(struct tensors *tensors, struct error *err)
     bool is_small = tensors->slice.run_count == 1 && tensors->range.length <= CHUNK_SIZE;
     struct read_options reading =
         model_read_options(&table->model, is_small ? PRIORITY_URGENT : PRIORITY_BULK);
-    tensors->reader = slice_reader_open(
-        table->model.node->cache, header_version(tensors->found.holder), &tensors->slice,
-        tensors->range.offset, tensors->range.length, &reading, err);
+    struct byte_range stored = tensors->range;
+    if (converts(tensors))
+        stored = slice_converter_open(&tensors->converter, table->model.node->cache,
+                                      tensors->found.tensor->dtype, tensors->dtype, stored);
+    tensors->reader =
+        slice_reader_open(table->model.node->cache, header_version(tensors->found.holder),
+                          &tensors->slice, stored.offset, stored.length, &reading, err);
     return tensors->reader ? FLOW_END : FLOW_ERROR;
 }
 
@@ -185,9 +216,10 @@ static enum flow find_tensor(struct tensors *tensors, struct error *err)
     if (flow != FLOW_END)
         return flow;
     const struct header *holder = tensors->found.holder;
-    int unmet = table_request_precondition(table, version_key(header_version(holder)), &TEXT("raw"),
-                                           1, holder);
-    if (unmet != 412 && !cut_slice(tensors, err)) {
+    struct text form[] = {TEXT("raw"), text_of(converts(tensors) ? tensors->dtype->name : "")};
+    int unmet = table_request_precondition(table, version_key(header_version(holder)), form,
+                                           COUNT_OF(form), holder);
+    if (unmet != 412 && !(cut_slice(tensors, err) && measure(tensors, err))) {
         error_wrap(err, "tensor '%s'", tensors->found.tensor->name.data);
         return FLOW_ERROR;
     }
@@ -224,7 +256,10 @@ static bool take_request(struct tensors *tensors, struct error *err)
     struct text *given = tensors->given;
     if (!table_request_options(tensors->table.request, &options, given, err))
         return false;
-    tensors->is_listing = !given[SLICE_TENSOR].data;
+    if (given[SLICE_DTYPE].data &&
+        !compute_target_by_name(given[SLICE_DTYPE], &tensors->dtype, err))
+        return false;
+    tensors->is_listing = !given[SLICE_TENSOR].data && !tensors->dtype;
     for (enum slice_option option = SLICE_DIM; option < SLICE_OPTION_COUNT; option++) {
         if (!given[option].data)
             continue;
@@ -241,6 +276,7 @@ static bool take_request(struct tensors *tensors, struct error *err)
 
 static void drop_attempt(struct tensors *tensors)
 {
+    slice_converter_close(&tensors->converter);
     slice_reader_close(tensors->reader);
     offload_close(tensors->listing);
     tensors->reader = NULL;

@@ -29,6 +29,8 @@ struct key_search {
     const uint64_t *rows_given;
     struct buffer *keys_found; /* NULL in a search for rows. */
 
+    struct buffer *blocks_read; /* Or NULL. */
+
     size_t count, first, batch_size; /* The batch is that many, from `first` of `count`. */
     struct slot *slots;
     size_t pending_count;
@@ -118,6 +120,11 @@ void key_search_mark_hot(struct key_search *search)
     search->is_hot = true;
 }
 
+void key_search_list_blocks(struct key_search *search, struct buffer *numbers)
+{
+    search->blocks_read = numbers;
+}
+
 static void follow(struct key_search *search, uint32_t at, enum key_step step)
 {
     const struct slot *slot = &search->slots[at];
@@ -151,6 +158,8 @@ static bool feed_blocks(struct key_search *search, struct error *err)
     const struct key_index *index = &search->index;
     size_t count = search->pending_count;
     search->pending_count = 0;
+    if (search->blocks_read)
+        buffer_append(search->blocks_read, search->wanted, count * sizeof *search->wanted);
     for (size_t i = 0; i < count; i++) {
         struct slot *slot = &search->slots[search->pending[i]];
         const uint8_t *block = search->blocks + i * index->block_size;

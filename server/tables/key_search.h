@@ -39,6 +39,9 @@ struct key_search *key_search_keys(struct cache *cache, struct version *version,
 /* Before the first poll. Makes it read the index as gather_hot_rows() does. */
 void key_search_mark_hot(struct key_search *search);
 
+/* Before polling. The number of each block that is read will be appended, as a uint64_t. */
+void key_search_list_blocks(struct key_search *search, struct buffer *numbers);
+
 /* As their namesakes in cache/gather.h. A search can also fail with ERROR_DAMAGED. */
 enum flow key_search_poll(struct key_search *search, struct error *err);
 enum tier key_search_tier(const struct key_search *search);

@@ -4,6 +4,8 @@
 
 #include "base/text.h"
 
+#define DTYPE_BLOCK_MAX 292 /* Bytes, of Q8_K. */
+
 /* How an element stands for a number. */
 enum dtype_kind {
     DTYPE_OPAQUE, /* In a way that nothing here decodes. */

@@ -26,7 +26,7 @@ class Redis:
         self.process.wait_until("listening", lambda: is_listening(self.port))
 
     def store(self, table: "Table") -> None:
-        """A row's key is its id as 8 little-endian bytes, as in a request to nearshard."""
+        """A row's key is its id or key as 8 little-endian bytes, as in a request to nearshard."""
         with (
             socket.create_connection((HOST, self.port), WAIT_SECONDS) as link,
             link.makefile("rb") as replies,
@@ -36,7 +36,7 @@ class Redis:
             for first in range(0, table.row_count, ROWS_PER_MSET):
                 words = [b"MSET"]
                 for row in range(first, min(first + ROWS_PER_MSET, table.row_count)):
-                    words += [row.to_bytes(8, "little"), file.read(table.row_size)]
+                    words += [table.key(row).to_bytes(8, "little"), file.read(table.row_size)]
                 parts = [b"$%d\r\n%b\r\n" % (len(word), word) for word in words]
                 link.sendall(b"*%d\r\n" % len(words) + b"".join(parts))
                 if (reply := replies.readline()) != b"+OK\r\n":
@@ -46,6 +46,8 @@ class Redis:
 class Table:
     """Random ids differ from load to load, but every server gets the same series of loads."""
 
+    load_flags: tuple[str, ...] = ()
+
     def __init__(self, bench: Bench, origin: Origin, row_size: int, size: int) -> None:
         self._bench = bench
         self._loads: Counter[int] = Counter()
@@ -54,6 +56,9 @@ class Table:
         self.file = origin.root / f"table-{row_size}.safetensors"
         self.offset = write_safetensors(self.file, {TENSOR: (self.row_count, row_size // F32_SIZE)})
         self.route = f"/v1/rows/{ORIGIN_NAME}/{self.file.name}?tensor={TENSOR}"
+
+    def key(self, row: int) -> int:
+        return row
 
     def warm(self, node: Node) -> None:
         """Reads every row twice, in order."""
@@ -74,5 +79,5 @@ class Table:
 
     def _load(self, route: str, batches: int, order: str | int, ports: Sequence[int]) -> int:
         rows: Command = [self.file, self.offset, self.row_size]
-        command = [program("row_load"), route, *rows, batches, order, *ports]
+        command = [program("row_load"), *self.load_flags, route, *rows, batches, order, *ports]
         return int(self._bench.rig.run(command, self._bench.load_core))

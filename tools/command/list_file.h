@@ -17,8 +17,11 @@ json_t *manifest_read(const char *path, struct error *err);
 /* An array of row ids, from text, JSON or a .npy file. */
 json_t *ids_read(const char *path, struct error *err);
 json_t *ids_parse(struct text text, struct error *err);
+/* An array of keys: from a file with one on each line, or from text with commas between. */
+json_t *keys_read(const char *path, struct error *err);
+json_t *keys_parse(struct text text, struct error *err);
 
-/* For those two. The caller frees `bytes` in any case. */
+/* For those. The caller frees `bytes` in any case. */
 bool list_file_read(const char *path, struct buffer *bytes, struct error *err);
 /* Turns UTF-8 or UTF-16 with any line ends into UTF-8 with '\n' and no byte order mark. */
 bool list_file_decode(struct buffer *bytes, struct error *err);

@@ -11,7 +11,8 @@
 #define EXTRA_PATIENCE_MS (30 * SECOND_MS)
 
 struct warming {
-    const char *admin, *release, *manifest, *ids, *ids_file, *tensor, *watch, *cancel;
+    const char *admin, *release, *manifest, *ids, *ids_file, *keys, *keys_file, *tensor, *watch,
+        *cancel;
     struct option_values include, exclude;
     uint64_t copies, rate, timeout;
     bool is_dry_run, detaches, lists, as_json;
@@ -170,6 +171,9 @@ static json_t *write_order(const struct warming *warming, char **targets, struct
         (!warming->manifest ||
          set_list(order, "manifest", manifest_read(warming->manifest, err), err)) &&
         (!warming->ids_file || set_list(order, "ids", ids_read(warming->ids_file, err), err)) &&
+        (!warming->keys_file || set_list(order, "keys", keys_read(warming->keys_file, err), err)) &&
+        (!warming->keys || set_list(order, "keys", keys_parse(text_of(warming->keys), err), err) ||
+         error_wrap(err, "--keys")) &&
         (!warming->ids || set_list(order, "ids", ids_parse(text_of(warming->ids), err), err) ||
          error_wrap(err, "--ids")))
         return order;
@@ -203,7 +207,8 @@ static int start(const struct warming *warming, char **targets)
 /* NULL if the options go together. */
 static const char *find_misuse(const struct warming *warming, bool has_targets)
 {
-    bool has_ids = warming->ids || warming->ids_file;
+    int row_lists = !!warming->ids + !!warming->ids_file + !!warming->keys + !!warming->keys_file;
+    bool has_ids = row_lists > 0;
     bool starts = has_targets || warming->manifest;
     int actions = starts + warming->lists + (warming->watch != NULL) + (warming->cancel != NULL);
     if (actions != 1)
@@ -214,12 +219,12 @@ static const char *find_misuse(const struct warming *warming, bool has_targets)
                     warming->copies != NOT_GIVEN || warming->timeout != NOT_GIVEN ||
                     (!warming->watch && warming->rate != NOT_GIVEN)))
         return "some of these options are only for a new job, which needs ORIGIN/PATH";
-    if (warming->ids && warming->ids_file)
-        return "give --ids or --ids-file, not both";
+    if (row_lists > 1)
+        return "give only one of --ids, --ids-file, --keys and --keys-file";
     if (has_ids && (warming->release || warming->manifest))
-        return "releases and manifests are made of whole files, so they take no row ids";
+        return "releases and manifests are made of whole files, so they take no row ids or keys";
     if (warming->tensor && !has_ids)
-        return "--tensor needs --ids or --ids-file";
+        return "--tensor needs --ids, --ids-file, --keys or --keys-file";
     if (warming->copies != NOT_GIVEN && !warming->release)
         return "--copies needs --release; other data has as many as the nodes' --replicas";
     return NULL;
@@ -258,6 +263,10 @@ static int run(int argc, char **argv)
         {"--ids", OPTION_STRING, &given.ids, "1,2,3", .help = "Warm only these rows of a table"},
         {"--ids-file", OPTION_STRING, &given.ids_file, "FILE",
          .help = "The same from a file: one id a line, JSON or .npy; - for standard input"},
+        {"--keys", OPTION_STRING, &given.keys, "a,b,c",
+         .help = "Warm only these keys of a packed table"},
+        {"--keys-file", OPTION_STRING, &given.keys_file, "FILE",
+         .help = "The same from a file with one key a line; - for standard input"},
         {"--tensor", OPTION_STRING, &given.tensor, "NAME",
          .help = "The table, if the file has several"},
         {"--rate", OPTION_SIZE, &given.rate, "SIZE",

@@ -139,7 +139,8 @@ static bool check_strings(const json_t *list, const char *name, size_t most, str
 static bool check_wish(const struct wish *wish, struct error *err)
 {
     if (wish->ids && json_array_size(wish->ids) == 0)
-        return error_set(err, ERROR_INVALID, "ids must be an array of at least one row id");
+        return error_set(err, ERROR_INVALID, "%s must be an array of at least one row id or key",
+                         wish->by_key ? "keys" : "ids");
     if (wish->ids && (wish->release || wish->manifest))
         return error_set(err, ERROR_INVALID,
                          "releases and manifests are made of whole files; warm rows without them");
@@ -156,15 +157,20 @@ static bool check_wish(const struct wish *wish, struct error *err)
 static bool read_order(json_t *arguments, struct order *order, int *is_dry_run, struct error *err)
 {
     struct wish *wish = &order->wish;
+    json_t *keys = NULL;
     json_int_t copies = 0;
     json_int_t rate = 0;
     json_int_t timeout = (json_int_t)order->timeout_ms;
-    if (!operation_unpack(arguments, err, "{s?o s?o s?o s?o s?o s?s s?s s?I s?I s?I s?b !}",
+    if (!operation_unpack(arguments, err, "{s?o s?o s?o s?o s?o s?o s?s s?s s?I s?I s?I s?b !}",
                           "targets", &wish->targets, "include", &wish->include, "exclude",
-                          &wish->exclude, "manifest", &wish->manifest, "ids", &wish->ids, "tensor",
-                          &wish->tensor, "release", &wish->release, "copies", &copies, "rate",
-                          &rate, "timeout_ms", &timeout, "dry_run", is_dry_run))
+                          &wish->exclude, "manifest", &wish->manifest, "ids", &wish->ids, "keys",
+                          &keys, "tensor", &wish->tensor, "release", &wish->release, "copies",
+                          &copies, "rate", &rate, "timeout_ms", &timeout, "dry_run", is_dry_run))
         return false;
+    if (keys && wish->ids)
+        return error_set(err, ERROR_INVALID, "give ids or keys, not both");
+    wish->by_key = keys != NULL;
+    wish->ids = keys ? keys : wish->ids;
     order->copies = (uint64_t)copies;
     order->rate = (uint64_t)rate;
     order->timeout_ms = (uint64_t)timeout;

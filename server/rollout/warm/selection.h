@@ -15,6 +15,7 @@ struct wish {
     json_t *targets, *include, *exclude; /* Arrays of strings. */
     json_t *manifest;
     json_t *ids;
+    bool by_key; /* The ids are keys. */
     const char *tensor;
     const char *release;
 };

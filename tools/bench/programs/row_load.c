@@ -13,11 +13,13 @@
 #include "base/buffer.h"
 #include "tools/bench/programs/support.h"
 
-#define USAGE "usage: row_load redis|URL_PATH FILE OFFSET ROW_SIZE BATCHES sweep|SEED PORT..."
+#define USAGE \
+    "usage: row_load [--sparse] redis|URL_PATH FILE OFFSET ROW_SIZE BATCHES sweep|SEED PORT..."
 #define BATCH_ROWS 64
 #define CONNECTIONS 16
 #define IN_FLIGHT 4 /* On each connection. */
 #define WINDOW (1 << 30)
+#define SPARSE_FACTOR 0x9e3779b97f4a7c15U /* With --sparse, a row's key is its id times this. */
 
 /* A request in flight, and the reply that it must get, as a list of pieces. */
 struct batch {
@@ -41,7 +43,7 @@ struct load {
     const char *rows;
     uint64_t row_size, row_count;
     bool sweep; /* Ids in order, to warm a server. Otherwise uniformly random. */
-    uint64_t seed, ids_drawn;
+    uint64_t seed, ids_drawn, key_factor;
     uint64_t to_ask, to_receive; /* Batches. */
     char redis_batch_head[32], redis_row_head[32];
     struct connection connections[CONNECTIONS];
@@ -84,7 +86,7 @@ static void redis_ask(struct connection *connection, struct batch *batch)
     buffer_printf(&connection->output, "*%d\r\n$4\r\nMGET\r\n", 1 + BATCH_ROWS);
     expect(batch, text_of(load->redis_batch_head));
     for (size_t i = 0; i < BATCH_ROWS; i++) {
-        uint64_t id = draw_id(load), key = htole64(id);
+        uint64_t id = draw_id(load), key = htole64(id * load->key_factor);
         buffer_append_text(&connection->output, TEXT("$8\r\n"));
         buffer_append(&connection->output, &key, sizeof key);
         buffer_append_text(&connection->output, TEXT("\r\n"));
@@ -117,7 +119,7 @@ static void h2_ask(struct connection *connection, struct batch *batch)
     struct load *load = connection->load;
     for (size_t i = 0; i < BATCH_ROWS; i++) {
         uint64_t id = draw_id(load);
-        batch->ids[i] = htole64(id);
+        batch->ids[i] = htole64(id * load->key_factor);
         expect_row(batch, load, id);
     }
     const nghttp2_nv headers[] = {
@@ -281,6 +283,10 @@ static void load_run(struct load *load, char **ports, size_t port_count)
 int main(int argc, char **argv)
 {
     static struct load load;
+    bool is_sparse = argc > 1 && strcmp(argv[1], "--sparse") == 0;
+    load.key_factor = is_sparse ? SPARSE_FACTOR : 1;
+    argc -= is_sparse;
+    argv += is_sparse;
     if (argc < 8)
         errx(2, USAGE);
     load.url_path = strcmp(argv[1], "redis") == 0 ? NULL : argv[1];

@@ -1,8 +1,9 @@
-"""Batches of 64 random embedding rows, beside Redis MGET."""
+"""Batches of 64 random embedding rows, by position and by key, beside Redis MGET."""
 
 from collections.abc import Iterator
 from functools import partial
 
+from tools.bench.keyed_table import KeyedTable
 from tools.bench.results import Result
 from tools.bench.session import Bench, per_cpu_second
 from tools.bench.tables import BATCH_ROWS, Redis, Table
@@ -12,9 +13,15 @@ from tools.rig.origin import Origin
 
 
 def compare(
-    bench: Bench, origin: Origin, row_size: int, batches: int, target: int | None
+    bench: Bench,
+    origin: Origin,
+    row_size: int,
+    batches: int,
+    target: float | None,
+    by_key: bool = False,
 ) -> Result:
-    table = Table(bench, origin, row_size, bench.size(256 * MIB, 2 * MIB))
+    kind = KeyedTable if by_key else Table
+    table = kind(bench, origin, row_size, bench.size(256 * MIB, 2 * MIB))
     node = Node(bench.rig, origin, ["--workers", 1, "--ram", "2GiB"], core=bench.server_core)
     table.warm(node)
     redis = Redis(bench)
@@ -27,7 +34,7 @@ def compare(
         )
     node.remove()
     redis.process.stop()
-    work = f"{BATCH_ROWS} random rows of {row_size:,} B"
+    work = f"{BATCH_ROWS} random rows of {row_size:,} B{', by key' if by_key else ''}"
     return Result(work, "warm", "rows/CPU-s", ours, "Redis MGET", theirs, at_least=target)
 
 
@@ -35,3 +42,4 @@ def run(bench: Bench) -> Iterator[Result]:
     origin = Origin(bench.rig)
     yield compare(bench, origin, 512, bench.size(20_000, 200), target=2)
     yield compare(bench, origin, 3072, bench.size(8_000, 100), target=None)
+    yield compare(bench, Origin(bench.rig), 512, bench.size(20_000, 200), target=1.5, by_key=True)

@@ -7,8 +7,8 @@
 
 #define BACKOFF_FIRST_MS 50
 #define BACKOFF_MAX_MS (2 * SECOND_MS)
-#define DISCOVERY_STALL_MS 250 /* A request waits for it. */
-#define COLD_READ_MS 500       /* A healthy node may be silent for this long. */
+#define DISCOVERY_STALL_MS SECOND_MS /* A request waits for it. */
+#define COLD_READ_MS 500             /* A healthy node may be silent for this long. */
 #define NEVER UINT64_MAX
 
 /* What this request has met at one node. */

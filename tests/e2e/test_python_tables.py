@@ -186,7 +186,7 @@ def work(row):
     while not done.is_set():
         check(row)
 threading.excepthook = lambda failure: os._exit(print(failure, flush=True) or 1)
-threads = [threading.Thread(target=work, args=(row,)) for row in range(3)]
+threads = [threading.Thread(target=work, args=(row,)) for row in range(int(sys.argv[3]))]
 for thread in threads:
     thread.start()
 for row in range(10, 20):
@@ -197,6 +197,7 @@ for row in range(10, 20):
         table.close()
         os._exit(0)
     assert os.waitpid(child, 0)[1] == 0
+check(0)
 done.set()
 for thread in threads:
     thread.join()
@@ -212,7 +213,8 @@ class TestFailures:
         table = pickle.loads(pickle.dumps(ns.Table(url, "a", ca_file=certificates.ca)))
         for n, rows in enumerate(in_parallel(lambda n: table[[n, 2 * n]], range(16))):
             assert_same(rows.result(), VECTORS[[n, 2 * n]])
-        command = [sys.executable, "-c", FORKS, url, certificates.ca]
+        threads = 0 if SANITIZED else 3  # A child can find the sanitizer's own locks held.
+        command = [sys.executable, "-c", FORKS, url, certificates.ca, str(threads)]
         subprocess.run(command, env=package_environment(), check=True, timeout=4 * PATIENCE)
         assert node.metric("protocol_errors_total") == 0
 

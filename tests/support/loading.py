@@ -32,7 +32,9 @@ def package_environment():
     extra = {"NEARSHARD_LIBRARY": str(LIBRARY), "PYTHONPATH": str(PACKAGE)}
     if SANITIZED:
         needed = subprocess.check_output(["ldd", LIBRARY], text=True)
-        extra["LD_PRELOAD"] = re.search(r"/\S+/lib[at]san\.so\S*", needed)[0]
+        sanitizer = re.search(r"/\S+/lib[at]san\.so\S*", needed)[0]
+        # It stops at pyarrow's first C++ exception unless it found the C++ library at its start.
+        extra["LD_PRELOAD"] = f"{sanitizer} libstdc++.so.6"
         extra["ASAN_OPTIONS"] = "detect_leaks=0"  # The interpreter leaks by design.
     return environment(extra)
 

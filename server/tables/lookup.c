@@ -141,7 +141,7 @@ enum flow lookup_resolve(struct lookup *lookup, struct error *err)
 {
     if (lookup->spec.ids || (lookup->rows && !lookup->search))
         return FLOW_END;
-    if (!lookup->search && !start_search(lookup, err))
+    if (!lookup->rows && !start_search(lookup, err))
         return FLOW_ERROR;
     enum flow flow = key_search_poll(lookup->search, err);
     if (flow != FLOW_END)

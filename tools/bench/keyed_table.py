@@ -1,11 +1,10 @@
 """A generated table that is packed with sparse 64-bit keys."""
 
-import os
-
 import numpy as np
 
 from tools.bench.session import Bench
 from tools.bench.tables import Table
+from tools.rig.files import backdate
 from tools.rig.node import ORIGIN_NAME
 from tools.rig.origin import Origin
 from tools.rig.processes import BUILD
@@ -26,9 +25,8 @@ class KeyedTable(Table):
         keys.write_text("".join(f"{self.key(row)}\n" for row in range(self.row_count)))
         bench.rig.run([BUILD / "nearshard", "pack", vectors, "--keys", keys, "-o", packed])
         vectors.unlink()
-        written = self.file.stat().st_mtime
-        os.utime(packed, (written, written))
-        self._route = f"/v1/rows/{ORIGIN_NAME}/{packed.name}?by=key"
+        backdate(packed)
+        self.route = f"/v1/rows/{ORIGIN_NAME}/{packed.name}?by=key"
 
     def key(self, row: int) -> int:
         return row * SPARSE_FACTOR % 2**64

@@ -42,4 +42,4 @@ def run(bench: Bench) -> Iterator[Result]:
     origin = Origin(bench.rig)
     yield compare(bench, origin, 512, bench.size(20_000, 200), target=2)
     yield compare(bench, origin, 3072, bench.size(8_000, 100), target=None)
-    yield compare(bench, Origin(bench.rig), 512, bench.size(20_000, 200), target=1.5, by_key=True)
+    yield compare(bench, origin, 512, bench.size(20_000, 200), target=1.5, by_key=True)

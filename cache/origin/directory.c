@@ -63,6 +63,21 @@ static bool explain(const struct origin *origin, struct text path, int number, s
     return false;
 }
 
+/* Not every hidden file: models have .gitattributes, .metadata and .zarray. */
+bool directory_withholds(struct text path)
+{
+    static const char *const secrets[] = {".env",      ".envrc", ".git-credentials",
+                                          ".htpasswd", ".netrc", ".s3cfg"};
+    struct text name = TEXT("");
+    while (text_split(&path, '/', &name) && path.data)
+        if (text_skip(&name, TEXT(".")) || text_equals(name, TEXT("lost+found")))
+            return true;
+    for (size_t i = 0; i < COUNT_OF(secrets); i++)
+        if (text_equals_nocase(name, text_of(secrets[i])))
+            return true;
+    return name.length >= 5 && strncasecmp(name.data, ".env.", 5) == 0;
+}
+
 /* The root is resolved each time, since deployments switch it by a symlink. */
 int directory_open_path(const struct origin *origin, struct text path, struct stat *status,
                         struct error *err)
@@ -70,6 +85,13 @@ int directory_open_path(const struct origin *origin, struct text path, struct st
     char root[PATH_MAX];
     char named[PATH_MAX + OBJECT_PATH_MAX + 2];
     char resolved[PATH_MAX];
+    if (directory_withholds(path)) {
+        error_set(err, ERROR_NOT_FOUND,
+                  "origin %s has no object %s: a directory's hidden folders, and files such as "
+                  ".env, are not served",
+                  origin->name.data, path.data);
+        return -1;
+    }
     if (!realpath(origin->settings->url, root)) {
         error_errno(err, errno, "origin %s cannot open its directory", origin->name.data);
         err->kind = ERROR_UPSTREAM;

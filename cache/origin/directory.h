@@ -11,6 +11,9 @@ struct source *directory_source_open(struct origin *origin, struct error *err);
 
 /* The rest is for the directory's own files, and blocks. */
 
+/* Whether the path is one that is neither served nor listed, since such files hold secrets or a
+ * tool's own state. A folder's path ends in a slash. */
+bool directory_withholds(struct text path);
 /* Returns a descriptor of whatever is at `path`, which ends in NUL and may be empty; or -1, with
  * ERROR_NOT_FOUND for what lies outside. */
 int directory_open_path(const struct origin *origin, struct text path, struct stat *status,

@@ -72,7 +72,7 @@ static bool add_entry(struct walk *walk, struct folder *folder, const struct dir
     size_t length = (size_t)snprintf(path, sizeof path, "%s%s", folder->path, entry->d_name);
     unsigned char type = entry->d_type;
     struct error unservable;
-    if (!listing_wants(walk->listing, text_of(path), true))
+    if (!listing_wants(walk->listing, text_of(path), true) || directory_withholds(text_of(path)))
         return true;
     if (!origin_check_path(text_of(path), &unservable))
         type = DT_FIFO;
@@ -86,7 +86,7 @@ static bool add_entry(struct walk *walk, struct folder *folder, const struct dir
     if (type == DT_DIR)
         memcpy(path + length, "/", 2);
     return !listing_wants(walk->listing, text_of(path), type == DT_DIR) ||
-           append(walk, folder, path);
+           directory_withholds(text_of(path)) || append(walk, folder, path);
 }
 
 static bool fail_to_read(struct walk *walk, const struct folder *folder)

@@ -57,24 +57,24 @@ def test_versions_are_confirmed_and_never_taken_stale(start_node, origin):
 
 
 def test_prefixes_follow_the_rules_of_reads(start_node, root, tmp_path):
-    make_tree(root, {"blobs/x": b"x", "model-2/other": b"y", "model/.git/a/b": b"z"})
+    make_tree(root, {"blobs/x": b"x", "model-2/other": b"y", "model/old/a/.b": b"z"})
     (tmp_path / "outside").write_text("secret")
     (root / "model/inside").symlink_to("../blobs/x")
     (root / "model/linked").symlink_to("../blobs")
     (root / "model/loop").symlink_to(".")
     (root / "model/outside").symlink_to(tmp_path / "outside")
     node = start_node(root)
-    done = warm(node, "m/model/", "--release", "v1", "--exclude", ".git/")
+    done = warm(node, "m/model/", "--release", "v1", "--exclude", "old/")
     assert "m/model/outside is left out" in done.stderr
     for path, data in {"config.json": b"{}", "inside": b"x", "linked/x": b"x"}.items():
         assert node.get(f"/releases/v1/{path}").body == data
     os.mkfifo(root / "model/pipe")
     assert planned(node, "m/model/", "--release", "v2", "--exclude", "*.bin") == [
-        ".git/a/b",
         "config.json",
         "empty",
         "inside",
         "linked/x",
+        "old/a/.b",
     ]
     assert "m/model-2/other" in planned(node, "m")
 

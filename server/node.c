@@ -41,6 +41,26 @@ static bool has_hub(const struct settings *settings)
     return false;
 }
 
+static bool open_listers(struct node *node, struct error *err)
+{
+    const struct origin_list *origins = &node->settings->origin;
+    node->listers = calloc(origins->count + 1, sizeof(struct pool *));
+    if (!node->listers)
+        return error_no_memory(err);
+    for (size_t i = 0; i < origins->count; i++)
+        if (origins->items[i].kind != ORIGIN_HTTP &&
+            !(node->listers[i] = pool_create("list", LISTER_THREADS, err)))
+            return false;
+    return true;
+}
+
+static void close_listers(struct node *node)
+{
+    for (size_t i = 0; node->listers && i < node->settings->origin.count; i++)
+        pool_destroy(node->listers[i]);
+    free(node->listers);
+}
+
 /* The listeners accept last, so that every request finds all the parts. */
 static bool open_parts(struct node *node, struct error *err)
 {
@@ -54,8 +74,7 @@ static bool open_parts(struct node *node, struct error *err)
     if (!node->cache)
         return false;
     node->compute = pool_create("compute", max_u64(settings->workers, 2), err);
-    node->listers = node->compute ? pool_create("list", LISTER_THREADS, err) : NULL;
-    if (!node->listers)
+    if (!node->compute || !open_listers(node, err))
         return false;
     if (settings_name_a_cluster(settings) && !open_cluster(node, err))
         return false;
@@ -124,7 +143,7 @@ void node_close(struct node *node)
     jobs_close(node->jobs);
     hot_rows_close(node->hot_rows);
     pool_destroy(node->compute);
-    pool_destroy(node->listers);
+    close_listers(node);
     peers_stop_draining(node->peers);
     registry_close(node->registry);
     keeper_close(node->keeper);

@@ -13,7 +13,7 @@ struct node {
     struct entitlements *entitlements; /* Of callers to private repositories. NULL without a hub. */
     struct cache *cache;
     struct pool *compute;      /* For work too long for a loop, such as parsing a header. */
-    struct pool *listers;      /* Wait for the listings that clients ask of origins. */
+    struct pool **listers;     /* By origin, so that a stalled one delays only its own listings. */
     struct cluster *cluster;   /* Who the members are. NULL for a node alone. */
     struct peers *peers;       /* Reads from them. NULL for a node alone. */
     struct runner *runner;     /* Runs admin operations. */
@@ -22,7 +22,6 @@ struct node {
     struct jobs *jobs;         /* Warms, and keeps warm. */
     struct hot_rows *hot_rows; /* Keeps the row cache warm over restarts and switches. */
     struct server *server;     /* For the opening thread alone. */
-    atomic_size_t listings;    /* For clients, under way. */
     bool uses_cors;
     atomic_bool stopping;
 };

@@ -14,7 +14,6 @@
 #include "server/tables/offload.h"
 
 #define PAGE_MEMORY MIB
-#define LISTINGS_MAX 1024 /* Waiting or running, also for clients that have left. */
 
 /* May outlive its request. */
 struct page_work {
@@ -63,7 +62,6 @@ static bool produce(struct offload *offload, struct buffer *out, struct error *e
 static void destroy(struct offload *offload)
 {
     struct page_work *work = CONTAINER_OF(offload, struct page_work, offload);
-    work->node->listings--;
     document_release(work->rights.admitted);
     documents_release(work->documents);
     list_page_free(&work->page);
@@ -120,9 +118,6 @@ static bool open_releases(struct page_work *work, struct request *request, struc
 static bool prepare(struct page_work *work, struct request *request, struct error *err)
 {
     struct text given[LIST_PARAMETER_COUNT] = {0};
-    if (++work->node->listings > LISTINGS_MAX)
-        return error_set(err, ERROR_OVERLOAD, "%d listings are under way; try again shortly",
-                         LISTINGS_MAX);
     return s3_query_read(request, list_parameter_names, LIST_PARAMETER_COUNT, given, err) &&
            list_page_open(&work->page, given, err) &&
            (work->origin ? clearance_check(request, work->origin, work->page.listing.prefix, err)
@@ -138,7 +133,8 @@ static bool start(struct node *node, struct request *request, struct origin *ori
         return error_no_memory(err);
     work->offload.produce = produce;
     work->offload.destroy = destroy;
-    work->offload.pool = origin ? node->listers : NULL;
+    if (origin)
+        work->offload.pool = node->listers[origin->settings - node->settings->origin.items];
     work->node = node;
     work->origin = origin;
     if (!prepare(work, request, err)) {

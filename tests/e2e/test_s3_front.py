@@ -3,6 +3,7 @@
 import itertools
 import re
 import time
+from contextlib import ExitStack
 from datetime import datetime
 from email.utils import parsedate_to_datetime
 from urllib.parse import quote
@@ -133,15 +134,35 @@ def test_buckets_parts_and_refusals(start_node, folder, origin):
         assert client.get("/m/data").body == data
 
 
-def test_a_stalled_listing_holds_up_neither_a_loop_nor_a_stop(start_node, origin, folder):
+def test_a_directory_keeps_its_secrets_but_not_a_models_hidden_files(start_node, tmp_path):
+    served = [".environment", ".gitattributes", "a.env", "a/.metadata", "a/git/config"]
+    withheld = [".env", ".git/config", "a/.ENV.local", "a/.cache/b/c", "a/.netrc", "lost+found/1"]
+    root = tmp_path / ".cache/models"
+    for name in served + withheld:
+        write_file(root / name, name.encode())
+    (root / "named").symlink_to("a/.cache/b")
+    node = start_node(root)
+
+    assert list(list_all(node, "m")) == [*served, "named/c"]
+    assert list(list_all(node, "m", prefix="a/", delimiter="/")) == ["a/.metadata", "a/git/"]
+    assert list(list_all(node, "m", prefix=".git/")) == []
+    for name in served:
+        assert node.get(f"/m/{name}").text == name
+    for name in [*withheld, "%2Egit/config", ".git/absent"]:
+        reply = node.get(f"/m/{name}")
+        assert (reply.status, "hidden folders" in reply.text) == (404, True), name
+
+
+def test_stalled_listings_hold_up_no_loop_no_other_origin_and_no_stop(start_node, origin, folder):
     origins = {"m": folder, "slow": "s3://bucket"}
     node = start_node(
         origins, s3_endpoint=origin, origin_stall_timeout="1h", workers=1, shutdown_timeout="10ms"
     )
     origin.hold()
-    with Http1(node.url) as client:
-        client.send(request("/slow?list-type=2"))
-        wait_until(lambda: origin.requests)
+    with ExitStack() as clients:
+        for _ in range(12):
+            clients.enter_context(Http1(node.url)).send(request("/slow?list-type=2"))
+        wait_until(lambda: len(origin.requests) == 8)
         assert node.get("/m/a0").body == b"a0"
         assert list(list_all(node, "m")) == expected(KEYS)
         node.stop()

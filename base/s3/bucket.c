@@ -96,7 +96,8 @@ static bool set_keyring(struct s3_bucket *bucket, const struct s3_options *optio
                                 .region = bucket->first_region,
                                 .ca_file = options->ca_file,
                                 .asks_instance = options->asks_instance};
-    return !signs || (bucket->keyring = keyring_create(&search)) || error_no_memory(err);
+    return !signs || (bucket->keyring = keyring_create(&search, options->is_discreet)) ||
+           error_no_memory(err);
 }
 
 struct s3_bucket *s3_bucket_open(const struct s3_options *options, struct error *err)
@@ -108,6 +109,7 @@ struct s3_bucket *s3_bucket_open(const struct s3_options *options, struct error 
     }
     pthread_mutex_init(&bucket->lock, NULL);
     bucket->ca_file = options->ca_file;
+    bucket->is_discreet = options->is_discreet;
     bucket->headers = options->headers;
     bucket->header_count = min_u64(options->header_count, S3_HEADERS_MAX);
     if (set_place(bucket, options, err) && set_region(bucket, options, err) &&

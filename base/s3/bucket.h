@@ -18,6 +18,7 @@ struct s3_options {
     enum s3_addressing addressing;
     const char *profile, *ca_file; /* Or NULL. */
     bool is_anonymous, asks_instance;
+    bool is_discreet; /* Errors reach strangers, so they name no file, profile or account. */
     /* Lines that the caller adds to each request. Those of x-amz-* are signed, and an Authorization
      * turns signing off. */
     char *const *headers;

@@ -9,7 +9,7 @@
 
 struct s3_bucket {
     char name[S3_BUCKET_SIZE];
-    bool is_virtual;
+    bool is_virtual, is_discreet;
     struct buffer root; /* Its URL; empty at AWS, where that follows the region. */
     char first_region[S3_REGION_SIZE];
     const char *ca_file;

@@ -12,6 +12,7 @@
 
 struct keyring {
     struct aws_search search;
+    bool is_discreet;
     pthread_mutex_t lock; /* Guards the rest. Never held over a search. */
     struct aws_credentials credentials;
     struct error failure;
@@ -22,12 +23,13 @@ struct keyring {
     uint64_t searched_at, due_at;
 };
 
-struct keyring *keyring_create(const struct aws_search *search)
+struct keyring *keyring_create(const struct aws_search *search, bool is_discreet)
 {
     struct keyring *keyring = calloc(1, sizeof *keyring);
     if (!keyring)
         return NULL;
     keyring->search = *search;
+    keyring->is_discreet = is_discreet;
     keyring->is_waiting = true;
     pthread_mutex_init(&keyring->lock, NULL);
     return keyring;
@@ -80,7 +82,7 @@ static uint64_t time_to_next_search(const struct keyring *keyring)
     if (keyring->failures > 0)
         return min_u64((uint64_t)GAP_LEAST_MS << min_u64(keyring->failures - 1, 16), RETRY_MOST_MS);
     if (!keyring->credentials.source)
-        return SECOND_MS; /* Their file may be yet to come, or half-way through being replaced. */
+        return SECOND_MS; /* Their file may be yet to come. */
     uint64_t lifetime = keyring->credentials.lifetime_ms;
     return lifetime ? min_u64(max_u64(lifetime / 2, SECOND_MS), HOUR_MS) : REREAD_MS;
 }
@@ -91,6 +93,9 @@ static void note_outcome(struct keyring *keyring, const struct aws_credentials *
     if (found)
         keyring->credentials = *found;
     keyring->failure = found ? (struct error){0} : *failure;
+    if (!found && keyring->is_discreet)
+        error_set(&keyring->failure, failure->kind,
+                  "the node cannot get its AWS credentials; its log says why");
     keyring->failures = found ? 0 : keyring->failures + 1;
     keyring->is_waiting = false;
     keyring->searched_at = clock_ms();
@@ -107,6 +112,10 @@ bool keyring_refresh(struct keyring *keyring, const struct cancel *cancel, struc
     bool ok = aws_credentials_find(&search, &found, err);
     pthread_mutex_lock(&keyring->lock);
     keyring->searcher = 0;
+    /* Their file may be half-way through being replaced. */
+    if (ok && !found.source && keyring->credentials.source)
+        ok = error_set(err, ERROR_INVALID, "the credentials from %s are gone",
+                       keyring->credentials.source);
     if (ok || err->kind != ERROR_CANCELLED)
         note_outcome(keyring, ok ? &found : NULL, err);
     pthread_mutex_unlock(&keyring->lock);

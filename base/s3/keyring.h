@@ -13,8 +13,9 @@ enum keyring_state {
     KEYRING_FAILED,  /* It has never had any, and the last search failed. */
 };
 
-/* Borrows the search's strings. NULL if memory runs out. */
-struct keyring *keyring_create(const struct aws_search *search);
+/* Borrows the search's strings. If `is_discreet`, only keyring_refresh() gives the cause of a
+ * failure, which may name files and profiles. NULL if memory runs out. */
+struct keyring *keyring_create(const struct aws_search *search, bool is_discreet);
 /* Accepts NULL. */
 void keyring_destroy(struct keyring *keyring);
 
@@ -22,8 +23,8 @@ void keyring_destroy(struct keyring *keyring);
 enum keyring_state keyring_state(struct keyring *keyring, struct error *err);
 /* The time left until keyring_refresh() has work to do. */
 uint64_t keyring_rest_ms(struct keyring *keyring);
-/* Searches if that is due and no other thread is at it. After a failure the old credentials stay,
- * since only the store can say that they have ended. */
+/* Searches if that is due and no other thread is at it. After a failure, or if there are none
+ * now, the old credentials stay, since only the store can say that they have ended. */
 bool keyring_refresh(struct keyring *keyring, const struct cancel *cancel, struct error *err);
 /* For those with no thread to spare: refreshes if need be, until the state is not KEYRING_WAITING.
  */

@@ -65,13 +65,8 @@ static enum s3_advice judge(struct s3_lister *lister, unsigned *mended, struct e
     if (advice != S3_UNKNOWN)
         return advice;
     int status = call->status;
-    error_set(err,
-              status == 508   ? ERROR_LOOP
-              : status == 403 ? ERROR_FORBIDDEN
-                              : ERROR_UPSTREAM,
-              "it answered %d", status);
-    bool may_pass =
-        status == 408 || status == 429 || (status >= 500 && status != 501 && status != 508);
+    error_set(err, status == 403 ? ERROR_FORBIDDEN : ERROR_UPSTREAM, "it answered %d", status);
+    bool may_pass = status == 408 || status == 429 || (status >= 500 && status != 501);
     return may_pass ? S3_LATER : S3_FINAL;
 }
 

@@ -109,7 +109,8 @@ static enum s3_advice hear_keys(struct hearing *hearing, struct keyring *keyring
     return advise(hearing, S3_FINAL, ERROR_UPSTREAM, remedy.message);
 }
 
-/* Some stores quote the request in their message, so it is left out if it has a secret. */
+/* Some stores quote the request in their message, so it is left out if it has a secret. Amazon's
+ * name the account and the role. */
 static enum s3_advice pass_on(struct hearing *hearing, enum s3_advice advice, enum error_kind kind)
 {
     char message[320];
@@ -118,8 +119,9 @@ static enum s3_advice pass_on(struct hearing *hearing, enum s3_advice advice, en
     if (hearing->bucket->keyring)
         keyring_copy(hearing->bucket->keyring, &keys);
     keys.token[16] = '\0';
-    bool has_secret =
-        (keys.token[0] && strstr(message, keys.token)) || strstr(message, "Signature=");
+    bool has_secret = (keys.token[0] && strstr(message, keys.token)) ||
+                      strstr(message, "Signature=") ||
+                      (hearing->bucket->is_discreet && strstr(message, "arn:"));
     explicit_bzero(&keys, sizeof keys);
     return advise(hearing, advice, kind, has_secret ? "" : message);
 }
@@ -133,6 +135,10 @@ enum s3_advice s3_bucket_judge(struct s3_bucket *bucket, const struct s3_refusal
     bool is_signed = bucket->keyring && keyring_source(bucket->keyring);
     int status = refusal->status;
     char region[S3_REGION_SIZE];
+    if (status == 508)
+        return advise(&hearing, S3_FINAL, ERROR_LOOP,
+                      "the request came back in a loop; check the node's origins and its "
+                      "--s3-endpoint, without which it takes $AWS_ENDPOINT_URL");
     if (names_region(&hearing, region))
         return hear_region(&hearing, region);
     if (code_is_among(&hearing, " RequestTimeTooSkewed "))

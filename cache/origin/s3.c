@@ -250,6 +250,7 @@ static bool open_bucket(struct s3_origin *s3, struct error *err)
                                  .ca_file = settings->ca_file,
                                  .is_anonymous = settings->s3_anonymous,
                                  .asks_instance = settings->s3_instance_metadata,
+                                 .is_discreet = true,
                                  .headers = settings->header.items,
                                  .header_count = settings->header.count};
     struct s3_location location;
@@ -262,6 +263,10 @@ static bool open_bucket(struct s3_origin *s3, struct error *err)
     if (s3->prefix.failed)
         return error_no_memory(err);
     s3->bucket = s3_bucket_open(&options, err);
+    /* It may have come from a variable that was meant for clients. */
+    if (s3->bucket)
+        log_info("origin %s: the S3 endpoint is %s", settings->name,
+                 settings->endpoint ? settings->endpoint : "that of AWS");
     return s3->bucket;
 }
 

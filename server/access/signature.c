@@ -40,7 +40,8 @@ static bool explain(enum sigv4_outcome outcome, const struct sigv4_claim *claim,
     case SIGV4_ABSENT:
         return error_set(err, ERROR_INVALID,
                          "InvalidRequest: sign with AWS4-HMAC-SHA256; in boto3, give "
-                         "Config(signature_version='s3v4')");
+                         "Config(signature_version='s3v4'), and for the AWS CLI, run 'aws "
+                         "configure set s3.signature_version s3v4'");
     case SIGV4_MALFORMED:
         return error_wrap(err, claim->is_presigned ? "AuthorizationQueryParametersError"
                                                    : "AuthorizationHeaderMalformed");

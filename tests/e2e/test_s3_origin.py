@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from support import BLOCK, KIB, assert_download, content, nearshard, wait_until
+from support.process import reserve_port
 from support.releases import await_state, operate
 from support.s3_store import KEYS, Issuer, Store, query_of, refuse, signer_of
 from support.warming import refusal, warm
@@ -152,10 +153,50 @@ def test_a_profile_is_read_again_when_its_keys_are_refused(store, start, tmp_pat
     save("SECOND")
     store.admits = lambda key: key == "SECOND"
     assert_download(node, "/m/other", store.put("pre/other", DATA))
+
     env = files | {"AWS_PROFILE": "wrok"}
     assert (
         "no profile 'wrok'" in load(store, "s3://bucket/a", "--measure", env=env, status=1).stderr
     )
+
+
+def test_keys_outlast_their_file_while_the_store_takes_them(store, start, tmp_path):
+    path = tmp_path / "credentials"
+    path.write_text("[default]\naws_access_key_id=KEY\naws_secret_access_key=hush-secret\n")
+    node = start({"AWS_SHARED_CREDENTIALS_FILE": str(path)})
+    assert node.head("/m/file").status == 200
+    path.unlink()
+    fail_first(store, 1, 400, "ExpiredToken")
+    assert_download(node, "/m/other", store.put("pre/other", DATA))
+    wait_until(lambda: "the shared credentials file are gone" in node.log)
+
+
+def test_clients_learn_no_file_profile_or_account(store, start, tmp_path):
+    token = str(tmp_path / "private-token")
+    for env, detail in [
+        ({"AWS_PROFILE": "private-profile"}, "private-profile"),
+        ({"AWS_WEB_IDENTITY_TOKEN_FILE": token, "AWS_ENDPOINT_URL_STS": store.url}, token),
+    ]:
+        node = start(env)
+        for reply in (node.get("/m/file"), node.get("/m?list-type=2")):
+            assert (reply.status, "its log says why" in reply.text) == (502, True)
+            assert "private-" not in reply.text
+        wait_until(lambda node=node, detail=detail: detail in node.log)
+
+    body = b"<Error><Code>AccessDenied</Code><Message>User: arn:aws:iam::7:user/x</Message></Error>"
+    store.fault = lambda exchange: exchange.respond(403, body=body)
+    reply = start().get("/m/file")
+    assert (reply.status, "arn:" in reply.text) == (403, False)
+    assert "arn:aws" in load(store, "s3://bucket/pre/a.gguf", "--measure", status=1).stderr
+
+
+def test_an_endpoint_meant_for_clients_is_named(start_node):
+    address = f"127.0.0.1:{reserve_port()}"
+    env = KEYS | {"AWS_ENDPOINT_URL": f"http://{address}"}
+    node = start_node("s3://bucket", env=env, listen=address)
+    assert f"the S3 endpoint is http://{address}" in node.log
+    for reply in (node.get("/m/file"), node.get("/m?list-type=2")):
+        assert (reply.status, "$AWS_ENDPOINT_URL" in reply.text) == (508, True), reply.text
 
 
 @pytest.mark.parametrize("kind", ["web identity", "container", "instance"])
@@ -200,7 +241,7 @@ def test_an_issuer_that_refuses_is_named_and_asked_again(store, issuer, start, t
     node = start(env)
     reply = node.get("/m/file")
     assert reply.status == 502
-    assert "the web identity: STS: it answered 400 InvalidIdentityToken" in reply.text
+    wait_until(lambda: "the web identity: STS: it answered 400 InvalidIdentityToken" in node.log)
     assert not store.origin.requests
     assert "hush" not in reply.text + node.log
     issuer.environment("web identity", tmp_path / "token")

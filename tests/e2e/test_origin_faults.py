@@ -8,6 +8,7 @@ from email.utils import formatdate
 import pytest
 
 from support import BLOCK, KIB, MIB, content, in_parallel, outcome, wait_until, write_file
+from support.origin_faults import LIES, PASSING_FAULTS, cut, send_range
 
 
 def first(count, fault, when=lambda _: True):
@@ -16,24 +17,8 @@ def first(count, fault, when=lambda _: True):
     return lambda exchange: when(exchange) and next(seen) < count and fault(exchange)
 
 
-def cut(after):
-    return lambda exchange: setattr(exchange, "cut_after", after)
-
-
 def bulk(exchange):
     return exchange.start > 0
-
-
-PASSING_FAULTS = {
-    "500": lambda exchange: exchange.respond(500, body=b"oops"),
-    "503": lambda exchange: exchange.respond(503),
-    "429": lambda exchange: exchange.respond(429),
-    "dropped": lambda exchange: exchange.drop(),
-    "cut after the headers": cut(0),
-    "cut in the body": cut(10001),
-    "silent": lambda exchange: exchange.origin.gate().wait(),
-    "stalled": lambda exchange: exchange.pause(10001, exchange.origin.gate()),
-}
 
 
 @pytest.mark.parametrize("fault", PASSING_FAULTS)
@@ -108,55 +93,6 @@ def test_an_origin_may_send_less_than_was_asked_for(origin, node):
     origin.hook = lambda exchange: send_range(exchange, exchange.start, exchange.start + 700_001)
 
     assert node.get("/m/a").body == data
-
-
-def send_range(exchange, start, stop, size=None):
-    exchange.start, exchange.stop = start, min(stop, exchange.stop, len(exchange.body))
-    size = size or len(exchange.body)
-    exchange.reply_headers["Content-Range"] = f"bytes {start}-{exchange.stop - 1}/{size}"
-
-
-def other_bytes(headers):
-    def lie(exchange):
-        exchange.body = content(len(exchange.body), "wrong")
-        exchange.reply_headers |= headers
-
-    return lie
-
-
-def other_size(exchange):
-    other_bytes({})(exchange)
-    send_range(exchange, exchange.start, exchange.stop, len(exchange.body) + 1)
-
-
-def longer_than_its_range(exchange):
-    exchange.start -= 1000
-
-
-def shorter_than_its_range(exchange):
-    exchange.start += 1000
-
-
-def whole_object(exchange):
-    exchange.respond(200, exchange.reply_headers | {"Content-Range": None}, exchange.body)
-
-
-LIES = {
-    "earlier range": lambda x: send_range(x, x.start - 4096, x.stop - 4096),
-    "later range": lambda x: send_range(x, x.start + 4096, x.stop),
-    "other size": other_size,
-    "longer than its range": longer_than_its_range,
-    "shorter than its range": shorter_than_its_range,
-    "no range": other_bytes({"Content-Range": None}),
-    "garbled range": other_bytes({"Content-Range": "bytes x-y/z"}),
-    "other ETag": other_bytes({"ETag": '"other"'}),
-    "no validator": other_bytes({"ETag": None, "Last-Modified": None}),
-    "encoded": other_bytes({"Content-Encoding": "gzip"}),
-    "whole object": whole_object,
-    "error page as 200": lambda x: x.respond(200, body=b"<html>Please sign in</html>"),
-    "304": lambda x: x.respond(304),
-    "204": lambda x: x.respond(204),
-}
 
 
 @pytest.mark.parametrize("lie", LIES)

@@ -6,6 +6,7 @@ import itertools
 import re
 import socket
 import ssl
+import struct
 import threading
 import time
 import traceback
@@ -45,6 +46,7 @@ class Exchange:
         self.sent = 0
         self.dropped = False
         self.cut_after = None  # Close the connection after this many body bytes.
+        self.resets = False  # A drop or a cut is a TCP reset, and not an orderly close.
         self.rate = origin.rate
         self._pause = None
         self.plan()
@@ -146,6 +148,8 @@ class _Handler(BaseHTTPRequestHandler):
             origin.hook(exchange)
         if exchange.dropped or exchange.cut_after is not None:
             self.close_connection = True
+        if exchange.resets:
+            self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
         if not exchange.dropped:
             self._send(exchange, origin.chunked)
 

@@ -166,7 +166,7 @@ class Http2(Connection):
         """Handles one frame. False at the end of the connection."""
         self.flush()
         header = self.file.read(9)
-        if not header:
+        if len(header) < 9:
             return False
         payload = self.file.read(int.from_bytes(header[:3]))
         if header[3] == GOAWAY:  # Kept from h2, which would refuse all that follows.

@@ -9,11 +9,15 @@
 #include "cache/throttle.h"
 #include "cache/waiter.h"
 
+/* Short urgent reads that one task tries in the page cache, which costs less than a task each. */
+#define SWEEP_FILLS 64
+
 struct fill_state {
     struct fill fill;
     struct piece *piece;
     struct fill_plan plan;
     struct task disk_read;
+    struct fill_state *next_in_sweep;
 };
 
 static struct fill_state *state_of(struct fill *fill)
@@ -281,16 +285,57 @@ static void read_from_disk(struct task *task)
     send_to_source(&alone);
 }
 
-void fills_start(struct list *fills)
+static void queue_disk_task(struct fill_state *state, void (*run)(struct task *))
 {
-    LIST_EACH (link, fills) {
-        struct fill_state *state = state_of(CONTAINER_OF(link, struct fill, link));
-        if (state->plan.try_disk) {
-            list_remove(link);
-            state->disk_read.run = read_from_disk;
-            pool_submit(state->fill.version->cache->disk_readers, &state->disk_read,
-                        state->fill.priority);
+    state->disk_read.run = run;
+    pool_submit(state->fill.version->cache->disk_readers, &state->disk_read, state->fill.priority);
+}
+
+/* What needs the device gets a task of its own, so that the device has them all at once. */
+static void sweep_page_cache(struct task *task)
+{
+    for (struct fill_state *state = CONTAINER_OF(task, struct fill_state, disk_read), *next; state;
+         state = next) {
+        struct fill *fill = &state->fill;
+        next = state->next_in_sweep;
+        if (store_read_cached(fill->version->cache->store, fill->version, fill->offset, fill->end,
+                              fill->bytes)) {
+            fill->position = fill->end;
+            fill_finish(fill);
+        } else {
+            queue_disk_task(state, read_from_disk);
         }
     }
+}
+
+static bool may_be_swept(const struct fill_state *state)
+{
+    return state->plan.purpose == PIECE_FOR_ROWS && state->plan.priority == PRIORITY_URGENT &&
+           state->fill.end - state->fill.offset <= CHUNK_SIZE;
+}
+
+void fills_start(struct list *fills)
+{
+    struct fill_state *first = NULL;
+    struct fill_state *last = NULL;
+    size_t swept = 0;
+    LIST_EACH (link, fills) {
+        struct fill_state *state = state_of(CONTAINER_OF(link, struct fill, link));
+        if (!state->plan.try_disk)
+            continue;
+        list_remove(link);
+        if (!may_be_swept(state)) {
+            queue_disk_task(state, read_from_disk);
+            continue;
+        }
+        *(first ? &last->next_in_sweep : &first) = state;
+        last = state;
+        if (++swept % SWEEP_FILLS == 0) {
+            queue_disk_task(first, sweep_page_cache);
+            first = NULL;
+        }
+    }
+    if (first)
+        queue_disk_task(first, first == last ? read_from_disk : sweep_page_cache);
     send_to_source(fills);
 }

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include "base/file.h"
@@ -12,8 +13,16 @@
 
 #define VERIFY_STEP_CHUNKS 16
 
+typedef bool file_reader(int fd, void *data, size_t length, uint64_t offset);
+
+static bool read_without_waiting(int fd, void *data, size_t length, uint64_t offset)
+{
+    return preadv2(fd, &(struct iovec){data, length}, 1, (off_t)offset, RWF_NOWAIT) ==
+           (ssize_t)length;
+}
+
 /* Returns the chunks that failed, with errno set, or 0 for a wrong checksum. */
-static uint64_t read_checked(const struct handle *handle, int data_fd,
+static uint64_t read_checked(file_reader *read_at, const struct handle *handle, int data_fd,
                              const struct version *version, uint64_t offset, size_t length,
                              uint8_t *into)
 {
@@ -21,9 +30,9 @@ static uint64_t read_checked(const struct handle *handle, int data_fd,
     uint64_t within = offset % SEGMENT_SIZE;
     uint64_t checksums[BLOCK_PAGES];
     size_t pages = divide_up(length, PAGE_BYTES);
-    if (!file_read_at(handle->fd, checksums, pages * sizeof checksums[0],
-                      layout.checksums_at + within / PAGE_BYTES * sizeof checksums[0]) ||
-        !file_read_at(data_fd, into, length, layout.data_at + within))
+    if (!read_at(handle->fd, checksums, pages * sizeof checksums[0],
+                 layout.checksums_at + within / PAGE_BYTES * sizeof checksums[0]) ||
+        !read_at(data_fd, into, length, layout.data_at + within))
         return chunk_mask(offset, offset + length);
     errno = 0;
     uint64_t failed = 0;
@@ -61,9 +70,10 @@ bool store_read(struct store *store, const struct version *version, uint64_t off
     if (store_presence(store, version, offset, end) != STORE_HAS)
         return false;
     struct handle *handle = handle_open(store, &id, false);
-    uint64_t failed = handle ? read_checked(handle, handle_data_fd(handle, into, end - offset),
-                                            version, offset, end - offset, into)
-                             : chunk_mask(offset, end);
+    uint64_t failed =
+        handle ? read_checked(file_read_at, handle, handle_data_fd(handle, into, end - offset),
+                              version, offset, end - offset, into)
+               : chunk_mask(offset, end);
     int number = errno;
     handle_release(handle);
     if (failed)
@@ -71,6 +81,21 @@ bool store_read(struct store *store, const struct version *version, uint64_t off
     else
         store_touch(store, version, offset);
     return failed == 0;
+}
+
+bool store_read_cached(struct store *store, const struct version *version, uint64_t offset,
+                       uint64_t end, uint8_t *into)
+{
+    struct file_id id = segment_id(version, offset);
+    struct handle *handle = store_presence(store, version, offset, end) == STORE_HAS
+                                ? handle_open(store, &id, false)
+                                : NULL;
+    bool is_read = handle && read_checked(read_without_waiting, handle, handle->fd, version, offset,
+                                          end - offset, into) == 0;
+    handle_release(handle);
+    if (is_read)
+        store_touch(store, version, offset);
+    return is_read;
 }
 
 /* A file that was deleted behind our back stays readable while it is open. */
@@ -131,7 +156,7 @@ static uint64_t read_back(struct handle *handle, const struct version *version, 
     if (fd == handle->fd)
         posix_fadvise(fd, (off_t)round_down(at, PAGE_BYTES), (off_t)(length + 2 * PAGE_BYTES),
                       POSIX_FADV_DONTNEED);
-    return read_checked(handle, fd, version, offset, length, into);
+    return read_checked(file_read_at, handle, fd, version, offset, length, into);
 }
 
 static uint64_t check_chunks(struct store *store, struct handle *handle,

@@ -45,6 +45,10 @@ void store_write(struct store *store, const struct version *version, uint64_t of
  * was there and passed its checksum. */
 bool store_read(struct store *store, const struct version *version, uint64_t offset, uint64_t end,
                 uint8_t *into);
+/* The same, but false at once, with nothing held against the bytes, unless the page cache has them.
+ * It may still block to open a file. */
+bool store_read_cached(struct store *store, const struct version *version, uint64_t offset,
+                       uint64_t end, uint8_t *into);
 
 /* Blocks. */
 bool store_has_all(struct store *store, const struct version *version);

@@ -24,7 +24,7 @@
     "[switch NEXT_FILE AFTER | download URL_PATH FILE COUNT]"
 #define SECOND_NS 1000000000
 #define CONNECTIONS_MAX 256
-#define DOWNLOAD_STEP (64 * KIB)
+#define DOWNLOAD_STEP (128 * KIB)
 
 struct batch {
     const uint64_t *ids;

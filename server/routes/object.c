@@ -206,6 +206,12 @@ static enum flow describe_range(struct download *download, const struct byte_ran
     return FLOW_END;
 }
 
+/* An empty object has no range, but these ask for one on behalf of a client that wants it all. */
+static bool may_mean_whole(const struct download *download)
+{
+    return download->is_part || request_header(download->request, TEXT("via")).data;
+}
+
 static enum flow select_ranges(struct download *download, struct error *err)
 {
     struct version *version = download->object->version;
@@ -229,7 +235,7 @@ static enum flow select_ranges(struct download *download, struct error *err)
     enum range_verdict verdict =
         ranges_parse(header, version_size(version), ranges, capacity, &count);
     bool is_head = download->request->method == METHOD_HEAD;
-    if (verdict == RANGES_IGNORED || (download->is_part && version_size(version) == 0) ||
+    if (verdict == RANGES_IGNORED || (version_size(version) == 0 && may_mean_whole(download)) ||
         (is_head && count > 1))
         return select_whole(download, err);
     if (verdict != RANGES_SELECTED)

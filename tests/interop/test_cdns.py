@@ -57,6 +57,10 @@ def test_a_cdn_caches_and_follows_an_alias(start_cdn, servers, start_node, origi
     assert cost_of_reading(f"/m/v1/{SHARD}", data) == pytest.approx(1, abs=0.01)
     assert cost_of_reading(f"/m/v1/{SHARD}", data) == pytest.approx(0, abs=0.01)
     assert origin.body_bytes == len(data)
+    origin.put("empty", b"")
+    empty = fetch(cdn + "/m/empty")
+    assert (empty.status, empty.body) == (200, b"")
+    assert fetch(f"{cdn}/m/v1/{SHARD}", span=(9 * BLOCK, 10 * BLOCK)).status == 416
 
     old.warm(node)
     new.warm(node)

@@ -1,0 +1,72 @@
+#include "tests/faults/allocations.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <stddef.h>
+
+static _Atomic uint64_t after, seen, failed;
+static atomic_bool persists, hits_every_thread;
+static _Thread_local bool hits_this_thread;
+
+void allocations_fail(struct allocation_fault fault)
+{
+    seen = failed = 0;
+    after = fault.after;
+    persists = fault.persists;
+    hits_this_thread = true;
+    hits_every_thread = fault.every_thread;
+}
+
+uint64_t allocations_restore(void)
+{
+    hits_every_thread = hits_this_thread = false;
+    return failed;
+}
+
+uint64_t allocations_seen(void)
+{
+    return seen;
+}
+
+static bool must_fail(void)
+{
+    if (!hits_this_thread && !hits_every_thread)
+        return false;
+    uint64_t number = seen++;
+    if (number < after || (number > after && !persists))
+        return false;
+    failed++;
+    errno = ENOMEM;
+    return true;
+}
+
+/* Each name is also in tools/make/faults.mk. */
+#define WRAP(type, name, failure, parameters, arguments)        \
+    type __real_##name parameters;                              \
+    type __wrap_##name parameters;                              \
+    type __wrap_##name parameters                               \
+    {                                                           \
+        return must_fail() ? failure : __real_##name arguments; \
+    }
+
+WRAP(void *, malloc, NULL, (size_t size), (size))
+WRAP(void *, calloc, NULL, (size_t count, size_t size), (count, size))
+WRAP(void *, realloc, NULL, (void *old, size_t size), (old, size))
+WRAP(void *, reallocarray, NULL, (void *old, size_t count, size_t size), (old, count, size))
+WRAP(void *, aligned_alloc, NULL, (size_t alignment, size_t size), (alignment, size))
+WRAP(int, posix_memalign, ENOMEM, (void **out, size_t alignment, size_t size),
+     (out, alignment, size))
+WRAP(char *, strdup, NULL, (const char *string), (string))
+WRAP(char *, strndup, NULL, (const char *string, size_t most), (string, most))
+WRAP(int, vasprintf, -1, (char **out, const char *format, va_list args), (out, format, args))
+
+int __wrap_asprintf(char **out, const char *format, ...);
+int __wrap_asprintf(char **out, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    int length = __wrap_vasprintf(out, format, args);
+    va_end(args);
+    return length;
+}

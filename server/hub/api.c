@@ -9,6 +9,7 @@
 #include "base/hub_tree.h"
 #include "cache/cache.h"
 #include "cache/gather.h"
+#include "cache/origin/origin.h"
 #include "server/hub/clearance.h"
 #include "server/hub/denial.h"
 #include "server/hub/guard.h"

@@ -1,5 +1,6 @@
 #include "server/hub/clearance.h"
 
+#include "cache/origin/origin.h"
 #include "server/routes/route.h"
 
 static const struct clearance *find(const struct request *request, const struct origin *origin,

@@ -1,12 +1,14 @@
 /* The repositories that a request was found entitled to. Asking a hub takes time, so the guard does
- * it before any route runs; routes then only look here, and are refused what the guard did not
+ * it before a route reads; routes then only look here, and are refused what the guard did not
  * clear. For the request's loop. */
 #ifndef SERVER_HUB_CLEARANCE_H
 #define SERVER_HUB_CLEARANCE_H
 
 #include "base/hub_name.h"
-#include "cache/origin/origin.h"
+#include "config/settings.h"
 #include "server/http/request.h"
+
+struct origin;
 
 /* In the request's memory, with its texts. */
 struct clearance {

@@ -3,6 +3,7 @@
 #include "base/metrics.h"
 #include "base/secret.h"
 #include "cache/cache.h"
+#include "cache/origin/origin.h"
 #include "server/access/tokens.h"
 #include "server/hub/clearance.h"
 #include "server/hub/entitlements.h"
@@ -12,8 +13,9 @@
 struct guard {
     struct node *node;
     struct request *request;
-    struct text rest;
     enum guarded kind;
+    struct wake wake;
+    struct text rest; /* These two only before a route. */
     route_handler *handler;
 
     /* For one repository at a time. */
@@ -89,8 +91,6 @@ static bool want_named(struct guard *guard, struct request *request)
 
 /* Judging */
 
-static void advance(void *state);
-
 static void leave_repository(void *state)
 {
     struct guard *guard = state;
@@ -109,7 +109,7 @@ static void begin(struct guard *guard)
                                               .hub = guard->current->origin->settings,
                                               .name = guard->current->name,
                                               .token = has_token ? token : (struct text){0},
-                                              .wake = {guard->request->loop, advance, guard}};
+                                              .wake = guard->wake};
     guard->step =
         has_token && entitlement_is_known(&guard->entitlement) ? STEP_IS_ENTITLED : STEP_IS_PUBLIC;
 }
@@ -119,7 +119,8 @@ static enum flow poll_openness(struct guard *guard, struct error *err)
 {
     if (!guard->openness) {
         const struct hub_name *name = &guard->current->name;
-        struct resolve_options options = route_resolve_options(guard->request, advance, guard);
+        struct resolve_options options =
+            route_resolve_options(guard->request, guard->wake.call, guard->wake.state);
         struct buffer path = {0};
         hub_name_append(&path, &(struct hub_name){.kind = HUB_AUTH_CHECK,
                                                   .type = name->type,
@@ -170,28 +171,49 @@ static void refuse(const struct guard *guard, const struct denial *denial)
         reply_end_problem(guard->request, denial->status, denial->message);
 }
 
-static void advance(void *state)
+struct guard *guard_open(struct node *node, struct request *request, enum guarded kind,
+                         struct wake wake)
 {
-    struct guard *guard = state;
+    struct guard *guard = request_alloc(request, sizeof *guard);
+    if (guard)
+        *guard = (struct guard){node, request, kind, wake, .current = request->clearances};
+    return guard;
+}
+
+enum flow guard_poll(struct guard *guard)
+{
     for (; guard->current; guard->current = guard->current->next) {
         struct denial denial;
         enum flow flow = judge(guard, &denial);
         if (flow == FLOW_WAIT)
-            return;
+            return flow;
         leave_repository(guard);
         if (flow == FLOW_ERROR) {
             refuse(guard, &denial);
-            return;
+            return flow;
         }
         guard->current->is_granted = true;
     }
-    guard->handler(guard->node, guard->request, guard->rest);
+    return FLOW_END;
+}
+
+void guard_close(struct guard *guard)
+{
+    if (guard)
+        leave_repository(guard);
+}
+
+static void advance(void *state)
+{
+    struct guard *guard = state;
+    if (guard_poll(guard) == FLOW_END)
+        guard->handler(guard->node, guard->request, guard->rest);
 }
 
 void hub_guard(struct node *node, struct request *request, struct text rest, enum guarded kind,
                route_handler *handler)
 {
-    struct guard start = {node, request, rest, kind, .handler = handler};
+    struct guard start = {node, request, kind, .rest = rest, .handler = handler};
     bool ok = want_named(&start, request);
     if (ok && !request->clearances) {
         handler(node, request, rest);
@@ -203,6 +225,7 @@ void hub_guard(struct node *node, struct request *request, struct text rest, enu
         return;
     }
     *guard = start;
+    guard->wake = (struct wake){request->loop, advance, guard};
     guard->current = request->clearances;
     request_on_close(request, leave_repository, guard);
     advance(guard);

@@ -18,4 +18,13 @@ enum guarded {
 void hub_guard(struct node *node, struct request *request, struct text rest, enum guarded kind,
                route_handler *handler);
 
+/* The same for a route that finds more names in the request's body, and gives each to
+ * clearance_want() first. The guard is in the request's memory; NULL if that runs out. */
+struct guard *guard_open(struct node *node, struct request *request, enum guarded kind,
+                         struct wake wake);
+/* FLOW_END once all are granted, FLOW_WAIT until woken, or FLOW_ERROR once it has replied. */
+enum flow guard_poll(struct guard *guard);
+/* At any time. Accepts NULL. */
+void guard_close(struct guard *guard);
+
 #endif

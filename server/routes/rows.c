@@ -4,6 +4,8 @@
 #include "server/routes/rows.h"
 
 #include "config/settings.h"
+#include "server/hub/clearance.h"
+#include "server/hub/guard.h"
 #include "server/routes/row_options.h"
 #include "server/routes/table_request.h"
 #include "server/tables/lookup.h"
@@ -17,7 +19,8 @@ struct rows {
     enum flow (*step)(struct rows *rows, struct error *err); /* NULL once answered. */
     bool is_many;                                            /* The URL names no file. */
     struct row_options options;
-    struct span parsed; /* Holds what came as JSON. */
+    struct span parsed;  /* Holds what came as JSON. */
+    struct guard *guard; /* For the repositories of a hub that it names. */
 
     struct lookup *lookups;
     size_t count;
@@ -320,6 +323,34 @@ static bool make_room(struct rows *rows, size_t count, struct error *err)
     return (rows->lookups && rows->arrays) || error_no_memory(err);
 }
 
+static enum flow await_clearance(struct rows *rows, struct error *err)
+{
+    (void)err;
+    enum flow flow = guard_poll(rows->guard);
+    if (flow == FLOW_WAIT)
+        return flow;
+    rows->step = flow == FLOW_END ? find_tensors : NULL;
+    return FLOW_END;
+}
+
+/* The router's guard saw only the URL. */
+static bool guard_paths(struct rows *rows, struct error *err)
+{
+    const struct model *model = &rows->table.model;
+    struct request *request = rows->table.request;
+    struct origin *origin = model->target.origin;
+    if (!rows->is_many || !origin)
+        return true;
+    for (size_t i = 0; i < rows->count; i++)
+        if (!clearance_want(request, origin, rows->lookups[i].spec.path))
+            return error_no_memory(err);
+    if (!request->clearances)
+        return true;
+    rows->guard = guard_open(model->node, request, GUARDED_TABLE, model->options.wake);
+    rows->step = await_clearance;
+    return rows->guard || error_no_memory(err);
+}
+
 static bool add_parsed_lookups(struct rows *rows, struct error *err)
 {
     size_t count = lookup_json_count(rows->parsed);
@@ -341,7 +372,7 @@ static enum flow await_body(struct rows *rows, struct error *err)
         return flow;
     offload_close(rows->offload);
     rows->offload = NULL;
-    return add_parsed_lookups(rows, err) ? FLOW_END : FLOW_ERROR;
+    return add_parsed_lookups(rows, err) && guard_paths(rows, err) ? FLOW_END : FLOW_ERROR;
 }
 
 static bool take_request(struct rows *rows, struct error *err)
@@ -389,6 +420,7 @@ static void advance(void *state)
 static void close_rows(void *state)
 {
     struct rows *rows = state;
+    guard_close(rows->guard);
     drop_attempt(rows);
     ref_release(rows->parsed.owner);
     table_request_close(&rows->table);

@@ -36,6 +36,7 @@ bool target_open_release(struct target *target, struct node *node, struct reques
 bool target_open(struct target *target, struct node *node, struct request *request,
                  struct text rest, struct error *err)
 {
+    target->request = request;
     if (!text_skip(&rest, TEXT("releases/")))
         return route_target(node, request, rest, &target->origin, &target->path, err);
     struct text name = TEXT("");
@@ -55,7 +56,9 @@ struct resolve *target_resolve(const struct target *target, struct text path,
                                const struct resolve_options *options, struct error *err)
 {
     if (!target->release)
-        return resolve_open(target->origin, path, options, err);
+        return !target->request || clearance_check(target->request, target->origin, path, err)
+                   ? resolve_open(target->origin, path, options, err)
+                   : NULL;
     struct object *object = origin_check_path(path, err)
                                 ? release_object(target->release, path, target->is_by_alias, err)
                                 : NULL;

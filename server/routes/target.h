@@ -13,6 +13,8 @@ struct target {
     struct origin *origin;    /* Either this, */
     struct document *release; /* or this. */
     bool is_by_alias;
+    const struct request
+        *request;     /* That was admitted to the origin; NULL for the node's own work. */
     struct text path; /* Decoded, and relative to either. Lives as long as the request. */
 };
 
@@ -25,7 +27,8 @@ bool target_open_release(struct target *target, struct node *node, struct reques
                          struct text name, struct error *err);
 void target_close(struct target *target);
 
-/* As resolve_open(), for the target's own path or another of its origin or release. */
+/* As resolve_open(), for the target's own path or another of its origin or release. Fails
+ * as clearance_check() does for a hub's repository that the request was not cleared for. */
 struct resolve *target_resolve(const struct target *target, struct text path,
                                const struct resolve_options *options, struct error *err);
 /* For ERROR_CHANGED: whether to look for a newer version. A release has none, and then err becomes

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "cache/origin/origin.h"
 #include "server/hub/clearance.h"
 #include "server/rollout/plan.h"
 

@@ -1,6 +1,7 @@
 #include "base/hub_name.h"
 
 #include <ctype.h>
+#include <stdio.h>
 
 #define REPOSITORY_PART_MAX 96
 
@@ -176,6 +177,25 @@ void hub_name_append(struct buffer *out, const struct hub_name *name)
 void hub_name_append_target(struct buffer *out, const struct hub_name *name)
 {
     append(out, name, name->kind == HUB_FILE);
+}
+
+struct text hub_name_folder(const struct hub_name *name, char out[static HUB_FOLDER_SIZE])
+{
+    if (text_equals(name->type, TEXT("models")))
+        snprintf(out, HUB_FOLDER_SIZE, "%.*s/", TEXT_ARGS(name->repository));
+    else
+        snprintf(out, HUB_FOLDER_SIZE, "%.*s/%.*s/", TEXT_ARGS(name->type),
+                 TEXT_ARGS(name->repository));
+    return text_of(out);
+}
+
+bool hub_url_is_auth_check(const char *endpoint, const char *url)
+{
+    struct text rest = text_of(url);
+    struct hub_name name;
+    struct error ignored;
+    return text_skip(&rest, text_of(endpoint)) && text_skip(&rest, TEXT("/")) &&
+           hub_name_parse(rest, &name, &ignored) && name.kind == HUB_AUTH_CHECK;
 }
 
 struct hub_name hub_name_of_description(const struct hub_name *name)

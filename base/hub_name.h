@@ -16,6 +16,7 @@
 
 #define HUB_COMMIT_LENGTH 40
 #define HUB_CONTENT_ID_MAX 64
+#define HUB_FOLDER_SIZE 256
 
 enum hub_kind {
     HUB_FILE,
@@ -43,9 +44,15 @@ void hub_name_append(struct buffer *out, const struct hub_name *name);
 /* The same as part of a URL, without a first slash. */
 void hub_name_append_target(struct buffer *out, const struct hub_name *name);
 
+/* What the names of all the repository's files start with, such as "datasets/ORG/NAME/". */
+struct text hub_name_folder(const struct hub_name *name, char out[static HUB_FOLDER_SIZE]);
+
 /* The description, and all the files, of the repository and revision of `name`. */
 struct hub_name hub_name_of_description(const struct hub_name *name);
 struct hub_name hub_name_of_tree(const struct hub_name *name);
+/* A renamed repository's auth-check redirects to another. The 200 of any other page, such as a
+ * login form, is no yes. Accepts a NULL url. */
+bool hub_url_is_auth_check(const char *endpoint, const char *url);
 /* The query of the next page's URL in a Link header; absent on the last page. */
 struct text hub_next_query(struct text link);
 

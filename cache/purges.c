@@ -9,6 +9,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "cache/origin/hub.h"
 #include "cache/parts.h"
 #include "config/small_file.h"
 
@@ -198,7 +199,7 @@ json_t *purges_to_json(struct purges *purges)
     return json;
 }
 
-uint64_t purges_generation(struct purges *purges, const struct origin *origin, struct text path)
+static uint64_t generation_of(struct purges *purges, const struct origin *origin, struct text path)
 {
     char name[NAME_SIZE_MAX];
     int length = snprintf(name, sizeof name, "%.*s/%.*s", TEXT_ARGS(origin->name), TEXT_ARGS(path));
@@ -207,6 +208,18 @@ uint64_t purges_generation(struct purges *purges, const struct origin *origin, s
         purges->log, (struct text){name, min_u64((uint64_t)length, sizeof name - 1)});
     pthread_mutex_unlock(&purges->lock);
     return generation;
+}
+
+/* A hub's documents go with the files that they describe. */
+uint64_t purges_generation(struct purges *purges, const struct origin *origin, struct text path)
+{
+    uint64_t generation = generation_of(purges, origin, path);
+    struct hub_name name;
+    struct error ignored;
+    if (!origin_is_hub(origin) || !hub_name_parse(path, &name, &ignored) || name.kind == HUB_FILE)
+        return generation;
+    char folder[HUB_FOLDER_SIZE];
+    return max_u64(generation, generation_of(purges, origin, hub_name_folder(&name, folder)));
 }
 
 uint64_t purges_latest(struct purges *purges)

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "cache/origin/errands.h"
+#include "cache/origin/hub.h"
 #include "cache/origin/hub_parts.h"
 #include "cache/parts.h"
 
@@ -50,15 +51,24 @@ static void prepare(struct errand *errand, struct transfer *transfer)
     errand_accept_encodings(transfer);
 }
 
+static bool has_strayed(struct errand *errand)
+{
+    if (!errand_is_redirected(errand) || document_of(errand)->name.kind != HUB_AUTH_CHECK)
+        return !errand->is_at_own_server;
+    char *url = NULL;
+    curl_easy_getinfo(errand_transfer(errand)->easy, CURLINFO_EFFECTIVE_URL, &url);
+    return !hub_url_is_auth_check(errand->http->origin->settings->endpoint, url);
+}
+
 static enum verdict head(struct errand *errand, const struct http_reply *reply)
 {
     if (reply->status != 200)
         return errand_fail(errand, VERDICT_RETRY, ERROR_UPSTREAM, "it answered %d unasked",
                            reply->status);
     /* A login page, say, must not pass for the Hub's word that a repository is public. */
-    if (!errand->is_at_own_server)
+    if (has_strayed(errand))
         return errand_fail(errand, VERDICT_REFUSED, ERROR_UPSTREAM,
-                           "it redirected a call of its API to another server");
+                           "it redirected a call of its API to another server or page");
     uint64_t age;
     if (document_of(errand)->pages == 0 &&
         text_to_u64(transfer_header(errand_transfer(errand), "age", 0), &age))
@@ -215,6 +225,10 @@ static void end(struct errand *errand, const struct error *failure)
     if (!failure && !(name_content(document, &err) &&
                       (document->lookup ? answer_lookup : answer_fill)(document, &err)))
         failure = &err;
+    if (failure && document->lookup && document->lookup->known &&
+        document->name.kind == HUB_AUTH_CHECK &&
+        hub_refusal_read(failure, &(struct hub_refusal){0}))
+        hub_note_closed(errand->http, document->lookup->path);
     if (failure && document->lookup)
         lookup_fail(document->lookup, failure);
     else if (failure)

@@ -19,7 +19,7 @@ struct hub {
     struct dialect dialect;
     struct http_origin *http;
     struct buffer token; /* Empty if there is none. */
-    struct pool *pool;   /* Parses trees. */
+    struct pool *pool;   /* Parses trees, and purges. */
     bool is_stopping;
 
     struct list surveys;
@@ -42,6 +42,11 @@ static inline struct hub *hub_of(const struct http_origin *http)
 /* For the Hub's word on `name`, given at this wall-clock time. */
 struct freshness hub_freshness(const struct origin *origin, const struct hub_name *name,
                                int64_t born);
+
+/* hub_closing.c */
+
+/* For the name of an auth-check that had said yes, and now says no. */
+void hub_note_closed(struct http_origin *http, struct text path);
 
 /* hub_document.c */
 

@@ -23,17 +23,12 @@ static void fail(struct auth_check *check, const struct error *failure)
     check->done(check, &verdict);
 }
 
-/* A renamed repository redirects. The 200 of any other page, such as a login form, is no yes. */
 static bool follow(struct auth_check *check)
 {
     char *to = NULL;
     curl_easy_getinfo(check->transfer.easy, CURLINFO_REDIRECT_URL, &to);
-    struct text rest = text_of(to);
-    struct hub_name name;
-    struct error ignored;
-    if (!to || check->redirects++ >= check->hub->max_redirects ||
-        !text_skip(&rest, text_of(check->hub->endpoint)) || !text_skip(&rest, TEXT("/")) ||
-        !hub_name_parse(rest, &name, &ignored) || name.kind != HUB_AUTH_CHECK)
+    if (check->redirects++ >= check->hub->max_redirects ||
+        !hub_url_is_auth_check(check->hub->endpoint, to))
         return false;
     check->url.length = 0;
     buffer_append_text(&check->url, text_of(to));

@@ -1,5 +1,6 @@
 """A node as HF_ENDPOINT: what it answers, to whom, and what is left with the Hub down."""
 
+import json
 import re
 from urllib.parse import urlencode
 
@@ -125,7 +126,8 @@ def test_a_file_over_50_gb_is_served_like_any_other(hub, start_node):
     assert all(each.headers["Range"] for each in hub.cdn.requests)
 
 
-def test_a_purge_shows_a_moved_branch_to_every_kind_of_request(hub, start_node):
+@pytest.mark.parametrize("purged", ["hf/", "hf/org/", "hf/org/model/"])
+def test_a_purge_shows_a_moved_branch_to_every_kind_of_request(hub, start_node, purged):
     repository = hub.create("org/model", {"a": b"1"})
     node = start_node(**hub_settings(hub))
 
@@ -135,16 +137,19 @@ def test_a_purge_shows_a_moved_branch_to_every_kind_of_request(hub, start_node):
     before = seen()
     commit = repository.commit({"b": b"2"})
     assert seen() == before
-    nearshard("purge", "hf/", "--admin", node.admin_url)
+    nearshard("purge", purged, "--admin", node.admin_url)
     assert seen() == (commit, ["a", "b"])
     assert node.get(f"{MAIN}/b").body == b"2"
+    repository.access, repository.readers = "private", {NODE_TOKEN}
+    nearshard("purge", purged, "--admin", node.admin_url)
+    assert node.get(f"{MAIN}/b").status == 401
 
 
 @pytest.mark.parametrize("access", ["gated", "private"])
 def test_every_route_to_a_closed_repository_needs_a_token_for_it(hub, start_node, access):
     hub.create("org/model", FILES, access, [NODE_TOKEN, READER])
     hub.create("org/another", FILES, "private", [NODE_TOKEN, STRANGER])
-    hub.create("org/open", {"readme": b"hello"})
+    hub.create("org/open", {"readme": b"hello", "open.safetensors": FILES["model.safetensors"]})
     node = start_node(**hub_settings(hub))
     warm(node, "hf/org/open", "hf/org/model", "--release", "v1")
     warm(node, "hf/org/open", "--release", "open")
@@ -169,6 +174,12 @@ def test_every_route_to_a_closed_repository_needs_a_token_for_it(hub, start_node
     for path in routes:
         replies = [node.get(path, bearer(READER)), node.get(path), node.get(path, bearer(STRANGER))]
         statuses = [200, 401, 403 if access == "gated" else 404]
+        assert [reply.status for reply in replies] == statuses, (path, replies)
+        assert all("private" in reply.headers["Cache-Control"] for reply in replies), path
+    tables = ["org/open/resolve/main/open.safetensors", "org/model/resolve/main/model.safetensors"]
+    lookups = json.dumps({"lookups": [{"name": at, "path": at, "ids": [1]} for at in tables]})
+    for path in ("/v1/rows/hf", "/v1/rows/hf/"):
+        replies = [node.post(path, lookups, who) for who in (bearer(READER), {}, bearer(STRANGER))]
         assert [reply.status for reply in replies] == statuses, (path, replies)
         assert all("private" in reply.headers["Cache-Control"] for reply in replies), path
     code = "GatedRepo" if access == "gated" else "RepoNotFound"
@@ -229,6 +240,42 @@ def test_a_check_is_shared_and_only_the_hubs_own_answer_counts(hub, origin, star
     assert [reader.result().status for reader in readers] == [200] * 4
     assert sum(each.headers["Authorization"] == f"Bearer {READER}" for each in hub.requests) == 1
     assert origin.requests == []
+
+
+def test_only_the_hubs_own_answer_makes_a_repository_public(hub, start_node):
+    hub.create("org/model", FILES, "gated", [NODE_TOKEN])
+    hub.create("org/open", {"a": b"1"})
+    node = start_node(**hub_settings(hub))
+
+    def hook(exchange):
+        if exchange.path == "/login":
+            exchange.respond(200, body=b"Please sign in")
+        elif "/org/old/" in exchange.path:
+            exchange.redirect(exchange.target.replace("/org/old/", "/org/open/"))
+        elif "/org/model/" in exchange.path and not exchange.headers["Authorization"]:
+            exchange.redirect("/login")
+
+    hub.hook = hook
+    assert node.get(f"{MAIN}/config.json").status == 502
+    assert node.get("/hf/org/old/resolve/main/a").body == b"1"
+
+
+def test_a_repository_that_was_seen_closed_stays_so_without_the_hub(hub, start_cluster):
+    repository = hub.create("org/model", {"a": b"1"}, readers=[NODE_TOKEN])
+    cluster = start_cluster(count=2, **hub_settings(hub, ttl="0s"))
+    warm(cluster[0], "hf/org/model", "--release", "v1")
+    assert [node.get(f"{MAIN}/a").status for node in cluster] == [200, 200]
+
+    repository.access = "private"
+    assert cluster[0].get(f"{MAIN}/a").status == 401
+    hub.stop()
+    for node in cluster:
+        wait_until(lambda node=node: node.get(f"{MAIN}/a").status == 502, "the word to spread")
+    for node in cluster:
+        node.restart()
+    for node in cluster:
+        wait_until(lambda node=node: node.get("/v1/resolve/v1").status != 503, "the release")
+        assert [node.get(path).status for path in (f"{MAIN}/a", "/releases/v1/a")] == [502, 502]
 
 
 def test_an_origins_own_tokens_take_the_place_of_the_hubs_word(hub, start_node, secret_file):

@@ -221,15 +221,30 @@ def test_a_node_can_be_the_hub_of_another(hub, repository, node, start_node):
     assert hub.file_bytes == len(WEIGHTS + b"odd" + b"new")
 
 
-def test_a_release_repairs_from_its_commit(hub, repository, node):
+def test_a_release_checks_large_files_against_their_ids(repository, node):
+    file = repository.file("model.bin")
+    file.etag, file.data = file.etag, bytes(len(WEIGHTS))
+    order = ["warm", "--admin", node.admin_url, "--release", "v1", "hf/org/model"]
+    assert f"the Hub names it {file.etag}" in nearshard(*order, status=1).stderr
+
+    file.data = WEIGHTS
+    nearshard("purge", "--admin", node.admin_url, "hf/org/model/")
+    nearshard(*order)
+    assert node.get("/releases/v1/model.bin").body == WEIGHTS
+
+
+@pytest.mark.parametrize("target", [url("")[1:], "hf/org/model"])
+def test_a_release_repairs_from_its_commit(hub, repository, node, target):
     commit = repository.resolve("main")
-    nearshard("warm", "--admin", node.admin_url, "--release", "v1", url("")[1:])
+    nearshard("warm", "--admin", node.admin_url, "--release", "v1", target)
     repository.commit({"model.bin": content(len(WEIGHTS), seed=1), "config.json": None})
+    repository.tags["new"] = commit  # The description and refs that it held are gone for good.
     node.stop()
     shutil.rmtree(node.disk / "segments")
     hub.reset_counts()
     node.start()
     wait_until(lambda: hub.file_bytes == sum(map(len, FILES.values())), "the repair")
+    wait_until(lambda: node.admin("/v1/releases/v1").json()["state"] == "complete", "its health")
     assert all(f"/resolve/{commit}/" in each.target for each in hub.calls("/resolve/"))
     node.settle()
     hub.stop()

@@ -381,11 +381,22 @@ bool holding_take(struct holding *holding, size_t *index)
     return true;
 }
 
+/* A hub's description changes with every count of downloads. No repair brings the old one back, and
+ * no file needs it. */
+static bool is_forgone(const struct plan_file *file, const struct error *failure)
+{
+    return failure && file->is_aside &&
+           (failure->kind == ERROR_CHANGED || failure->kind == ERROR_NOT_FOUND ||
+            failure->kind == ERROR_FORBIDDEN);
+}
+
 void holding_finish(struct holding *holding, size_t index, const struct error *failure)
 {
     unsigned flags = holding->flags[index];
+    bool is_settled = is_forgone(file_at(holding, index), failure);
+    failure = is_settled ? NULL : failure;
     bool is_wanted = flags & (BLOCK_OWNED | BLOCK_LEFT) && !(flags & BLOCK_REFUSED);
-    bool is_held = is_wanted && !failure && is_intact(holding, index);
+    bool is_held = is_wanted && !failure && (is_settled || is_intact(holding, index));
     change_flags(holding, index, BLOCK_BUSY | BLOCK_HELD | (is_held ? BLOCK_COLD : 0),
                  is_held ? BLOCK_HELD : 0);
     holding->in_flight--;

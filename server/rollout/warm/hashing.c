@@ -2,6 +2,7 @@
 
 #include <openssl/evp.h>
 
+#include "cache/origin/hub.h"
 #include "cache/reader.h"
 #include "config/settings.h"
 #include "server/node.h"
@@ -63,6 +64,22 @@ static bool feed(struct hashing *hashing, const struct plan_file *file, EVP_MD_C
     return flow == FLOW_END;
 }
 
+/* A hub names a large file by its SHA-256. */
+static bool check_content_id(const struct object *object, const uint8_t *sha256, struct error *err)
+{
+    struct text id = hub_content_id(object->headers[OBJECT_ETAG]);
+    uint8_t named[PLAN_SHA256_SIZE];
+    if (!origin_is_hub(version_origin(object->version)) || !hex_decode(id, named, sizeof named) ||
+        memcmp(named, sha256, sizeof named) == 0)
+        return true;
+    char found[2 * PLAN_SHA256_SIZE + 1];
+    hex_encode(sha256, PLAN_SHA256_SIZE, found);
+    return error_set(
+        err, ERROR_DAMAGED,
+        "its SHA-256 is %s, but the Hub names it %.*s; purge the repository and warm again", found,
+        TEXT_ARGS(id));
+}
+
 static bool record(struct plan_file *file, const uint8_t *sha256, struct error *err)
 {
     if (file->has_sha256 && memcmp(file->sha256, sha256, PLAN_SHA256_SIZE) != 0) {
@@ -87,7 +104,7 @@ static bool hash_file(struct hashing *hashing, struct plan_file *file, struct er
         ((context && EVP_DigestInit_ex(context, EVP_sha256(), NULL)) || error_no_memory(err)) &&
         feed(hashing, file, context, err) &&
         (EVP_DigestFinal_ex(context, sha256, NULL) || error_no_memory(err)) &&
-        record(file, sha256, err);
+        check_content_id(file->object, sha256, err) && record(file, sha256, err);
     EVP_MD_CTX_free(context);
     return ok;
 }

@@ -1,10 +1,8 @@
 /* Asks for batches of table rows, from nearshard over h2c or from Redis with MGET, and compares
  * every byte with the table's file. One program drives both, so that both get the same ids on as
  * many connections with as many requests in flight. Prints the number of rows received. */
-#include <arpa/inet.h>
 #include <endian.h>
 #include <inttypes.h>
-#include <netinet/tcp.h>
 #include <nghttp2/nghttp2.h>
 #include <poll.h>
 #include <stdio.h>
@@ -244,15 +242,8 @@ static void connection_receive(struct connection *connection)
 
 static void connection_open(struct connection *connection, struct load *load, uint16_t port)
 {
-    const struct sockaddr_in address = {
-        .sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {htonl(INADDR_LOOPBACK)}};
-    const int on = 1;
     connection->load = load;
-    connection->fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    if (connection->fd < 0 ||
-        setsockopt(connection->fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) != 0 ||
-        connect(connection->fd, (const struct sockaddr *)&address, sizeof address) != 0)
-        err(1, "connect to port %u", port);
+    connection->fd = connect_to_loopback(port);
     if (load->url_path)
         h2_open(connection);
     for (size_t i = 0; i < IN_FLIGHT; i++)

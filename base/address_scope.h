@@ -3,7 +3,7 @@
 #ifndef BASE_ADDRESS_SCOPE_H
 #define BASE_ADDRESS_SCOPE_H
 
-#include <sys/socket.h>
+struct sockaddr;
 
 /* From the outside in. */
 enum address_scope {

@@ -128,7 +128,7 @@ bool transfer_open(struct transfer *transfer, struct transfers *owner, const cha
 {
     transfer->owner = owner;
     transfer->out_of_memory = false;
-    transfer->refused = SCOPE_PUBLIC;
+    transfer->confinement = (struct confinement){0};
     transfer->detail[0] = '\0';
     CURL *easy = transfer->easy = curl_easy_init();
     if (!easy || curl_easy_setopt(easy, CURLOPT_URL, url) != CURLE_OK ||
@@ -161,54 +161,6 @@ void transfer_add_header(struct transfer *transfer, const char *format, ...)
         transfer->headers = headers;
     else
         transfer->out_of_memory = true;
-}
-
-static bool allows(struct transfer *transfer, enum address_scope scope)
-{
-    if (scope > transfer->innermost)
-        transfer->refused = scope;
-    return scope <= transfer->innermost;
-}
-
-static curl_socket_t open_if_allowed(void *transfer, curlsocktype purpose, struct curl_sockaddr *to)
-{
-    (void)purpose;
-    return allows(transfer, address_scope_of(&to->addr))
-               ? socket(to->family, to->socktype | SOCK_CLOEXEC, to->protocol)
-               : CURL_SOCKET_BAD;
-}
-
-/* NOLINTNEXTLINE(readability-non-const-parameter): libcurl sets the signature. */
-static int send_if_allowed(void *transfer, char *remote, char *local, int remote_port,
-                           int local_port)
-{
-    (void)local;
-    (void)remote_port;
-    (void)local_port;
-    return allows(transfer, address_scope_of_text(remote)) ? CURL_PREREQFUNC_OK
-                                                           : CURL_PREREQFUNC_ABORT;
-}
-
-void transfer_confine(struct transfer *transfer, enum address_scope innermost)
-{
-    transfer->innermost = innermost;
-    curl_easy_setopt(transfer->easy, CURLOPT_OPENSOCKETFUNCTION, open_if_allowed);
-    curl_easy_setopt(transfer->easy, CURLOPT_OPENSOCKETDATA, transfer);
-    curl_easy_setopt(transfer->easy, CURLOPT_PREREQFUNCTION, send_if_allowed);
-    curl_easy_setopt(transfer->easy, CURLOPT_PREREQDATA, transfer);
-}
-
-bool transfer_was_confined(const struct transfer *transfer)
-{
-    return transfer->refused != SCOPE_PUBLIC && (transfer->result == CURLE_COULDNT_CONNECT ||
-                                                 transfer->result == CURLE_ABORTED_BY_CALLBACK);
-}
-
-enum address_scope transfer_scope(const struct transfer *transfer)
-{
-    char *address = NULL;
-    curl_easy_getinfo(transfer->easy, CURLINFO_PRIMARY_IP, &address);
-    return address && address[0] ? address_scope_of_text(address) : SCOPE_PUBLIC;
 }
 
 bool transfer_start(struct transfer *transfer, struct error *err)

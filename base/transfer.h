@@ -4,7 +4,7 @@
 
 #include <curl/curl.h>
 
-#include "base/address_scope.h"
+#include "base/confinement.h"
 #include "base/loop.h"
 #include "base/text.h"
 
@@ -29,7 +29,7 @@ struct transfer {
     struct transfers *owner;
     struct curl_slist *headers;
     bool out_of_memory, running;
-    enum address_scope innermost, refused; /* `refused` is SCOPE_PUBLIC unless one was. */
+    struct confinement confinement; /* For the owner to apply between opening and starting. */
     char detail[CURL_ERROR_SIZE];
 };
 
@@ -44,19 +44,12 @@ bool transfer_open(struct transfer *transfer, struct transfers *owner, const cha
                    struct error *err);
 /* Adds a "Name: value" line. A failure shows in transfer_start(). */
 void transfer_add_header(struct transfer *transfer, const char *format, ...) PRINTF_LIKE(2, 3);
-/* Neither connects to an address further in than this, nor uses a connection that is open to one.
- * Through a proxy, that is the proxy's address. */
-void transfer_confine(struct transfer *transfer, enum address_scope innermost);
 bool transfer_start(struct transfer *transfer, struct error *err);
 /* May call on_body before it returns. */
 void transfer_resume(struct transfer *transfer);
 /* Stops the transfer with no further callback. It can be opened again. Accepts a closed one. */
 void transfer_close(struct transfer *transfer);
 
-/* Whether it failed for want of an address that transfer_confine() allows. */
-bool transfer_was_confined(const struct transfer *transfer);
-/* Of the address that the last reply came from. */
-enum address_scope transfer_scope(const struct transfer *transfer);
 /* Of the last reply; 0 if there is none. */
 int transfer_status(const struct transfer *transfer);
 /* The index-th header of that name in the last reply, or absent. Valid until closing. */

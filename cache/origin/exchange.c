@@ -286,12 +286,9 @@ static bool can_pass(CURLcode result)
 static enum verdict judge_break(struct exchange *exchange, const struct error *failure)
 {
     const struct transfer *transfer = &exchange->transfer;
-    if (transfer_was_confined(transfer))
-        return errand_fail(exchange->errand, VERDICT_REFUSED, ERROR_UPSTREAM,
-                           "a server at a %s address redirected to a %s one; "
-                           "--origin-inward-redirects allows that",
-                           address_scope_name(transfer->innermost),
-                           address_scope_name(transfer->refused));
+    if (!confinement_check(&transfer->confinement, transfer->result, "--origin-inward-redirects",
+                           &exchange->errand->error))
+        return VERDICT_REFUSED;
     exchange->errand->error = *failure;
     if (can_pass(exchange->transfer.result))
         return VERDICT_RETRY;

@@ -81,7 +81,7 @@ bool http_request_open(struct transfer *transfer, struct errand *errand,
                          : open_at(transfer, errand, location->url ? location->url : url.data,
                                    errand->is_at_own_server && !errand->is_anonymous, err);
     if (ok && location->url && !errand->http->origin->settings->inward_redirects)
-        transfer_confine(transfer, location->scope);
+        confinement_apply(&transfer->confinement, transfer->easy, location->scope);
     buffer_free(&url);
     return ok;
 }
@@ -105,6 +105,6 @@ bool http_request_redirect(const struct transfer *transfer, struct redirect *out
                   is_https(from) ? "https" : "http");
     else if (!(copy = strdup(to)))
         error_no_memory(err);
-    *out = (struct redirect){copy, transfer_scope(transfer)};
+    *out = (struct redirect){copy, confinement_of_reply(transfer->easy)};
     return copy != NULL;
 }

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/confinement.h"
 #include "base/list.h"
 #include "base/secret.h"
 #include "base/web_call.h"
@@ -43,6 +44,7 @@ struct exchange {
     bool refused;      /* By us; `err` says why. */
     uint64_t body_end; /* The offset after the last byte that the head promised. */
     struct byteranges parts;
+    struct confinement confinement;
     uint64_t active_ms;
     char complaint[1024]; /* The start of a body that is not the file. */
     size_t complaint_length, discarded;
@@ -263,6 +265,10 @@ static bool fail_with_status(struct exchange *exchange)
 
 static bool fail_with_code(struct exchange *exchange, CURLcode code)
 {
+    exchange->get->reply.hopeless = true;
+    if (!confinement_check(&exchange->confinement, code, "the inward_redirects option",
+                           exchange->err))
+        return false;
     bool untrusted = code == CURLE_PEER_FAILED_VERIFICATION;
     exchange->get->reply.hopeless = untrusted || code == CURLE_SSL_CACERT_BADFILE ||
                                     code == CURLE_SSL_CERTPROBLEM || code == CURLE_URL_MALFORMAT ||
@@ -425,6 +431,8 @@ static bool exchange_once(const struct http_client *client, const struct channel
     }
     get->exchange = &exchange;
     set_body(easy, get->body);
+    bool is_confined = (get->redirected || get->is_confined) && !client->options->inward_redirects;
+    confinement_apply(&exchange.confinement, easy, is_confined ? get->scope : SCOPE_LINK_LOCAL);
     bool ok = list_headers(client->options, get, &lines) &&
               show_certificate(easy, client->options, get->trusted) &&
               !curl_easy_setopt(easy, CURLOPT_URL, url);
@@ -459,6 +467,7 @@ static bool follow_redirect(CURL *easy, struct http_get *get, int count, struct 
     if (url_is_secure(from) && !url_is_secure(to))
         return error_set(err, ERROR_UPSTREAM, "the server redirects from https to plain http");
     get->trusted = get->trusted && text_equals_nocase(url_server(from), url_server(to));
+    get->scope = confinement_of_reply(easy);
     free(get->redirected);
     get->redirected = strdup(to);
     return get->redirected || error_no_memory(err);

@@ -3,6 +3,7 @@
 #ifndef SHARD_LOADER_HTTP_CLIENT_H
 #define SHARD_LOADER_HTTP_CLIENT_H
 
+#include "base/address_scope.h"
 #include "base/cancel.h"
 #include "base/text.h"
 #include "shard/loader/options.h"
@@ -40,6 +41,9 @@ struct http_get {
     struct http_service *service; /* Or NULL. It has a say where the request is trusted. */
     bool trusted; /* The user's headers and credentials go along, until a redirect leaves the
                      server. */
+    /* The URL came from an earlier redirect, by a server of that scope. Redirects set the scope. */
+    bool is_confined;
+    enum address_scope scope;
     const char *condition; /* One more header line, or NULL. */
     struct text body;      /* Makes it a POST, unless absent. */
     /* `start` moves on as bytes arrive. A server may send less. An `end` of 0 asks for no range. */

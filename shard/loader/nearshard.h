@@ -64,6 +64,7 @@ nearshard_model *nearshard_model_new(void);
  *   ca_file      PEM certificates to trust instead of the system's ($NEARSHARD_CA_FILE)
  *   direct_io    "auto" (for what is not in the page cache), "always" or "never"
  *   unversioned  "1" accepts a server that sends neither ETag nor Last-Modified
+ *   inward_redirects  "1" lets a public server redirect to a private or local address
  *   s3_endpoint  where s3:// lives ($AWS_ENDPOINT_URL_S3, $AWS_ENDPOINT_URL, the profile's, or AWS)
  *   s3_region, s3_profile  in place of those of the environment
  *   s3_addressing          "auto", "path" or "virtual"

@@ -19,6 +19,7 @@ static const struct number_option {
     {"retries", offsetof(struct loader_options, retries), 6, 0, LOADER_RETRIES_MAX},
     {"timeout_ms", offsetof(struct loader_options, timeout_ms), 30 * SECOND_MS, 1, DAY_MS},
     {"unversioned", offsetof(struct loader_options, unversioned), 0, 0, 1},
+    {"inward_redirects", offsetof(struct loader_options, inward_redirects), 0, 0, 1},
     {"s3_anonymous", offsetof(struct loader_options, s3_anonymous), 0, 0, 1},
     {"s3_instance_metadata", offsetof(struct loader_options, s3_instance_metadata), 0, 0, 1},
 };
@@ -176,8 +177,8 @@ bool loader_options_set(struct loader_options *options, const char *name, const 
     return error_set(err, ERROR_INVALID,
                      "there is no option '%s'; the options are threads, connections, retries, "
                      "timeout_ms, header, token, token_file, client_cert, client_key, ca_file, "
-                     "direct_io, unversioned, s3_endpoint, s3_region, s3_addressing, s3_profile, "
-                     "s3_anonymous and s3_instance_metadata",
+                     "direct_io, unversioned, inward_redirects, s3_endpoint, s3_region, "
+                     "s3_addressing, s3_profile, s3_anonymous and s3_instance_metadata",
                      name);
 }
 

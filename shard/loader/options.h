@@ -18,7 +18,7 @@ enum direct_io {
 };
 
 struct loader_options {
-    uint64_t threads, connections, retries, timeout_ms, unversioned, s3_anonymous,
+    uint64_t threads, connections, retries, timeout_ms, unversioned, inward_redirects, s3_anonymous,
         s3_instance_metadata;
     enum direct_io direct_io;
     char *ca_file, *client_cert, *client_key, *token_file;

@@ -11,6 +11,7 @@
 #include "base/clock.h"
 #include "shard/loader/cluster.h"
 #include "shard/loader/http_service.h"
+#include "shard/loader/shortcut.h"
 #include "shard/ring.h"
 
 #define PROBE_SIZE (16 * KIB) /* Most headers fit, and then opening takes one round trip. */
@@ -47,9 +48,7 @@ struct http_file {
     struct buffer path; /* Encoded. */
     struct client_cluster *cluster;
     uint64_t object_hash;
-    char *redirected; /* Saves a round trip per range, until its signature expires. */
-    bool redirect_is_trusted;
-    atomic_bool redirect_failed;
+    struct shortcut shortcut;
     uint64_t probed;
     uint8_t probe[PROBE_SIZE];
 };
@@ -162,7 +161,7 @@ static void write_request(const struct fetch *fetch, const char *server, struct 
 static bool try_server(struct fetch *fetch, const char *server, struct error *err)
 {
     struct http_get *get = &fetch->get;
-    const struct http_file *file = fetch->file;
+    struct http_client *client = fetch->source->client;
     struct buffer url = {0};
     struct buffer condition = {0};
     write_request(fetch, server, &url, &condition);
@@ -172,17 +171,12 @@ static bool try_server(struct fetch *fetch, const char *server, struct error *er
     get->trusted = true;
     free(get->redirected);
     get->redirected = NULL;
-    if (file->redirected && !atomic_load(&file->redirect_failed)) {
-        get->url = file->redirected;
-        get->trusted = file->redirect_is_trusted;
-    }
-    bool ok = url.failed || condition.failed ? error_no_memory(err)
-                                             : http_client_get(fetch->source->client, get, err);
-    /* A signature may have expired, and the first server will give a new one. */
-    if (!ok && get->url == file->redirected && get->reply.hopeless) {
-        atomic_store(&fetch->file->redirect_failed, true);
-        get->reply.hopeless = false;
-    }
+    bool ok = (!url.failed && !condition.failed) || error_no_memory(err);
+    /* Each node, and each slice that it cuts, has a URL of its own. */
+    if (fetch->parcel && !fetch->file->cluster)
+        ok = ok && shortcut_get(&fetch->file->shortcut, client, get, err);
+    else
+        ok = ok && http_client_get(client, get, err);
     buffer_free(&url);
     buffer_free(&condition);
     return ok;
@@ -425,9 +419,7 @@ static bool adopt_probe(struct fetch *fetch, struct error *err)
                                       .parcel_max = PARCEL_MAX,
                                       .gap_max = GAP_MAX};
     if (get->redirected) {
-        file->redirected = get->redirected;
-        file->redirect_is_trusted = get->trusted;
-        get->redirected = NULL;
+        shortcut_adopt(&file->shortcut, get);
     } else if (get->reply.from_node && !source->service && is_strong(file->version.etag)) {
         join_cluster(source, file, get->cancel);
         if (get->reply.object_hash)
@@ -497,7 +489,7 @@ static void http_close(struct source_file *base)
 {
     struct http_file *file = CONTAINER_OF(base, struct http_file, base);
     buffer_free(&file->path);
-    free(file->redirected);
+    shortcut_free(&file->shortcut);
     free(file);
 }
 
@@ -510,6 +502,7 @@ static struct source_file *http_open(struct loader_source *base, const char *nam
         error_no_memory(err);
         return NULL;
     }
+    shortcut_init(&file->shortcut);
     if (write_path(source, file, name, err) && open_by_probe(source, file, name, cancel, err))
         return &file->base;
     http_close(&file->base);

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from support import nearshard
+from support import MIB, content, nearshard
 from support.hub_front import NODE_TOKEN, client_environment, hub_settings
 from support.loading import package_environment, sharded, tensor
 
@@ -45,6 +45,29 @@ def test_a_copy_is_of_one_commit_though_the_branch_moves_and_signatures_expire(h
     assert contents(tmp_path / "copy") == {f"all/{name}": data for name, data in FILES.items()}
     assert any(each.status == 403 for each in hub.cdn.requests)
     assert hub.xet_requests == []
+
+
+@pytest.mark.parametrize("trouble", ["expiry", "one range each"])
+def test_a_signed_address_is_renewed_while_that_is_of_use(hub, load, tmp_path, trouble):
+    data = content(MIB)
+    hub.create("org/model", {"w.bin": data})
+
+    def answer_in_part(exchange):
+        start = int(exchange.headers["Range"].removeprefix("bytes=").partition("-")[0])
+        if exchange.status == 206 and start > 0:
+            end = min(start + MIB // 8, MIB)
+            place = {"Content-Range": f"bytes {start}-{end - 1}/{MIB}", "ETag": etag}
+            exchange.respond(206, place, data[start:end])
+        if trouble != "expiry" or len(hub.cdn.requests) == 2:
+            hub.expire_signatures()
+
+    etag = f'"{hub.repositories["models", "org/model"].file("w.bin").xet_hash}"'
+    hub.cdn.hook = answer_in_part
+    load("hf://org/model/w.bin", "-o", tmp_path / "copy", "--connections", 1)
+    assert (tmp_path / "copy/w.bin").read_bytes() == data
+    refusals = sum(each.status == 403 for each in hub.cdn.requests)
+    assert len(hub.cdn.requests) - refusals == 9
+    assert (refusals, len(hub.calls("/resolve/"))) == ((1, 2) if trouble == "expiry" else (2, 9))
 
 
 def test_revisions_files_and_folders(hub, load, tmp_path):

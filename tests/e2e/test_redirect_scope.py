@@ -1,7 +1,9 @@
-"""A server cannot send a node further into the network than it is itself."""
+"""A server cannot send a node or the loader further into the network than it is itself."""
 
 import subprocess
 
+from support import nearshard
+from support.hub_front import client_environment
 from support.network import has_private_network, rerun_with_private_network
 from support.process import need_tool
 
@@ -57,6 +59,9 @@ def test_redirects_do_not_lead_inward(request, tmp_path, start_origin, start_hub
     assert_refused("/inner/loopback", "loopback")
     assert_refused("/inner/link-local", "link-local")
     assert_refused("/hf/org/model/resolve/main/model.bin", "private")
+    load = ["load", "hf://org/model", "-o", tmp_path / "copy"]
+    env = client_environment(hub.url, tmp_path / "home")
+    assert "redirected to a private one" in nearshard(*load, env=env, status=1).stderr
     for server in (private, link_local, loopback, hub.cdn):
         assert (server.requests, server.peak_connections) == ([], 0)
 
@@ -66,3 +71,7 @@ def test_redirects_do_not_lead_inward(request, tmp_path, start_origin, start_hub
 
     for path in ("/public/public", "/inner/public", "/inner/private", "/allowed/private"):
         assert node.get(path).body == b"inside", path
+    nearshard(*load, "--inward-redirects", env=env)
+    assert (tmp_path / "copy/model.bin").read_bytes() == b"weights"
+    nearshard("load", f"{inner.url}/private", "-o", tmp_path / "near")
+    assert (tmp_path / "near/private").read_bytes() == b"inside"

@@ -17,7 +17,7 @@
 
 struct load {
     const char *output, *direct_io, *s3_endpoint, *s3_region, *s3_addressing, *s3_profile;
-    bool measure, json, unversioned, s3_anonymous, s3_instance_metadata;
+    bool measure, json, unversioned, inward_redirects, s3_anonymous, s3_instance_metadata;
     uint64_t memory_limit;
     struct option_values headers;
     struct loader_options options;
@@ -237,6 +237,7 @@ static bool apply_options(struct load *load, struct error *err)
 {
     struct loader_options *options = &load->options;
     options->unversioned = load->unversioned;
+    options->inward_redirects = load->inward_redirects;
     options->s3_anonymous = load->s3_anonymous;
     options->s3_instance_metadata = load->s3_instance_metadata;
     for (size_t i = 0; i < load->headers.count; i++)
@@ -306,6 +307,8 @@ static int run(int argc, char **argv)
          .help = "Bypass the page cache: auto (for cold files), always or never"},
         {"--unversioned", OPTION_SWITCH, &load.unversioned,
          .help = "Accept a server that sends neither ETag nor Last-Modified"},
+        {"--inward-redirects", OPTION_SWITCH, &load.inward_redirects,
+         .help = "Let a public server redirect to a private or local address"},
         {"--s3-endpoint", OPTION_STRING, &load.s3_endpoint, "URL",
          .help = "Where s3:// lives; by default $AWS_ENDPOINT_URL, the profile's, or AWS"},
         {"--s3-region", OPTION_STRING, &load.s3_region, "NAME",

@@ -25,6 +25,7 @@ class SourceOptions(TypedDict, total=False):
     ca_file: Location | None
     direct_io: Literal["auto", "always", "never"] | None
     unversioned: bool | None
+    inward_redirects: bool | None
     s3_endpoint: str | None
     s3_region: str | None
     s3_addressing: Literal["auto", "path", "virtual"] | None

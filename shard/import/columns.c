@@ -181,6 +181,54 @@ static bool find_value_columns(struct layout *layout, struct importer *importer)
     return check_values(layout, importer);
 }
 
+/* As a label, a time or a second id is among fractions. Only a name makes that likely enough to
+ * refuse. */
+static bool check_whole_numbers(const struct layout *layout, struct importer *importer)
+{
+    size_t whole = NO_COLUMN, whole_count = 0, others = 0;
+    for (size_t i = 0; i < layout->count; i++) {
+        const struct column *column = &layout->columns[i];
+        if (!column->is_value)
+            continue;
+        if (column->fractions > 0 || column->numbers == 0) {
+            others++;
+            continue;
+        }
+        whole_count++;
+        struct text name = name_of(layout, i);
+        if (whole == NO_COLUMN && !stem_of(name).data && (name.length > 1 || column->numbers > 2))
+            whole = i;
+    }
+    if (whole == NO_COLUMN || whole_count > others)
+        return true;
+    struct text name = name_of(layout, whole);
+    if (name.length > 1)
+        return importer_fail(
+            importer,
+            "column %zu, '%.*s', has whole numbers among fractions, so it may be "
+            "no part of the vector; say which are with --vector-columns FIRST:LAST",
+            whole + 1, SHOWN(name));
+    importer_note(importer,
+                  "column %zu has whole numbers among fractions, and is taken as a value; "
+                  "--vector-columns can leave it out",
+                  whole + 1);
+    return true;
+}
+
+/* Otherwise a column of prices would do for one of vectors that could not be read. */
+static bool check_left_out(const struct layout *layout, struct importer *importer)
+{
+    if (layout->vector != NO_COLUMN && is_vector_name(name_of(layout, layout->vector)))
+        return true;
+    for (size_t i = 0; i < layout->count; i++)
+        if (i != layout->key && !layout->columns[i].is_value && is_vector_name(name_of(layout, i)))
+            return importer_fail(importer,
+                                 "column %zu, '%.*s', does not hold numbers as in [0.5, 1.5]; save "
+                                 "it so, or choose others with --vector-columns",
+                                 i + 1, SHOWN(name_of(layout, i)));
+    return true;
+}
+
 static bool find_decimal_mark(const struct layout *layout, struct importer *importer,
                               char delimiter)
 {
@@ -237,10 +285,16 @@ static bool order_values(struct layout *layout, struct importer *importer)
         }
         values[layout->value_count++] = i;
     }
-    if (is_series && !in_order) {
-        qsort_r(values, layout->value_count, sizeof *values, compare_places, layout);
-        importer_note(importer, "the values are put in the order of the numbers in their names");
-    }
+    if (!is_series || in_order)
+        return true;
+    qsort_r(values, layout->value_count, sizeof *values, compare_places, layout);
+    for (size_t i = 1; i < layout->value_count; i++)
+        if (place_in_series(layout, values[i - 1]) == place_in_series(layout, values[i]))
+            return importer_fail(importer,
+                                 "columns %zu and %zu have the same name; say which are the "
+                                 "vector with --vector-columns FIRST:LAST",
+                                 values[i - 1] + 1, values[i] + 1);
+    importer_note(importer, "the values are put in the order of the numbers in their names");
     return true;
 }
 
@@ -271,7 +325,8 @@ bool layout_assign(struct layout *layout, struct importer *importer, char delimi
         (options->vector_columns ? choose_given_values : find_vector_column)(layout, importer) &&
         (importer->keys || options->key_column || find_key(layout, importer)) &&
         (options->vector_columns || layout->vector != NO_COLUMN ||
-         find_value_columns(layout, importer)) &&
+         (find_value_columns(layout, importer) && check_whole_numbers(layout, importer))) &&
+        (options->vector_columns || check_left_out(layout, importer)) &&
         find_decimal_mark(layout, importer, delimiter) && order_values(layout, importer);
     if (ok)
         note_choices(layout, importer);

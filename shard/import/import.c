@@ -116,7 +116,7 @@ static bool import_input(struct importer *importer)
         return false;
     bool is_npy = options->format == IMPORT_NPY || npy_is_next(start);
     return (is_npy ? import_npy(importer) : import_text(importer)) &&
-           (!importer->keys || key_list_end(importer->keys, importer->err));
+           (!importer->keys || key_list_end(importer->keys, importer->err)) && doubts_end(importer);
 }
 
 bool import_rows(const struct import_source *source, const struct import_options *options,

@@ -27,15 +27,6 @@ static void offer(struct choice *choice, struct text name, unsigned rank)
     buffer_append_text(kept, name);
 }
 
-static unsigned vector_name_rank(struct text name)
-{
-    static const char *const names[] = {"vector", "embedding", "values"};
-    for (size_t i = 0; i < COUNT_OF(names); i++)
-        if (text_equals_nocase(name, text_of(names[i])))
-            return 1;
-    return 0;
-}
-
 /* Takes an array that has only numbers. Python also writes NaN and Infinity there. */
 static bool take_numbers(struct json_scan *scan, struct text *array)
 {
@@ -90,10 +81,13 @@ static bool choose_fields(struct importer *importer, struct fields *fields, stru
         fields->count++;
         char first = json_scan_peek(&scan);
         if (take_numbers(&scan, &array)) {
-            offer(&fields->vector, name, 1 + vector_name_rank(name));
+            offer(&fields->vector, name, 1 + is_vector_name(name));
             continue;
         }
-        if (first != '[' && first != '{')
+        /* A field with such a name but of the wrong kind must fail, not give way to another. */
+        if (is_vector_name(name))
+            offer(&fields->vector, name, 2);
+        else if ((first != '[' && first != '{') || key_name_rank(name) == 2)
             offer(&fields->key, name, 1 + key_name_rank(name));
         json_scan_skip(&scan, TENSOR_NESTING_MAX);
     }
@@ -118,18 +112,23 @@ static bool read_key(struct importer *importer, struct json_scan *scan, struct b
         return true; /* The scan has the error. */
     text.length = is_string ? text.length : (size_t)(scan->at - text.data);
     if (!is_string && !number_is_integer(text))
-        return importer_fail(importer, "the key %.*s is neither a string nor an integer",
-                             SHOWN(text));
+        return importer_fail(
+            importer,
+            "the key %.*s is neither a string nor an integer; --key-column names another field",
+            SHOWN(text));
     key->length = 0;
     buffer_append_text(key, text);
     return !key->failed || error_no_memory(importer->err);
 }
 
-static bool read_vector(struct importer *importer, struct json_scan *scan)
+static bool read_vector(struct importer *importer, struct json_scan *scan, struct text field)
 {
     struct text array, number;
     if (!take_numbers(scan, &array))
-        return importer_fail(importer, "the vector is not a whole, flat array of numbers");
+        return importer_fail(
+            importer,
+            "'%.*s' is not a whole, flat array of numbers; --vector-columns names another field",
+            SHOWN(field));
     while (text_split(&array, ',', &number))
         if (!importer_add_number(importer, text_trim(number)))
             return false;
@@ -153,7 +152,7 @@ static bool read_row(struct importer *importer, struct fields *fields, struct te
     for (bool more = json_scan_enter(&scan, '{'); more && json_scan_key(&scan, &name);
          more = ok && json_scan_next(&scan, '}')) {
         if (text_equals(name, buffer_text(&fields->vector.name)) && ++vectors)
-            ok = read_vector(importer, &scan);
+            ok = read_vector(importer, &scan, buffer_text(&fields->vector.name));
         else if (!importer->keys && text_equals(name, buffer_text(&fields->key.name)) && ++keys)
             ok = read_key(importer, &scan, &fields->key_text);
         else
@@ -174,6 +173,7 @@ bool import_json_lines(struct importer *importer)
     struct text line;
     enum flow flow;
     importer->decimal = '.';
+    importer->doubts = (struct doubts){.trusts_keys = !importer->keys, .is_not_split = true};
     while ((flow = lines_next_filled(&importer->lines, &line, importer->err)) == FLOW_DATA) {
         importer->line = importer->lines.number;
         text_skip(&line, TEXT(BYTE_ORDER_MARK)); /* Joined files have several. */

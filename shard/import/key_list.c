@@ -63,16 +63,35 @@ static enum flow next_cell(struct key_list *list, struct text *key, struct error
     return FLOW_ERROR;
 }
 
+/* A file of any other name may come from a spreadsheet too. */
+static bool check_line(const struct key_list *list, struct text key, struct error *err)
+{
+    const struct import_options *options = list->options;
+    if (!options->keep_spaces && memchr(key.data, '\t', key.length))
+        return error_set(err, ERROR_INVALID,
+                         "line %" PRIu64 " has a tab; end the file's name in .tsv if it has "
+                         "columns, or give --keep-spaces",
+                         list->line);
+    return options->no_quotes || key.length < 3 || key.data[0] != '"' ||
+           !text_ends_with(key, TEXT("\"")) ||
+           error_set(err, ERROR_INVALID,
+                     "line %" PRIu64 " is in quotes; end the file's name in .csv to take them off, "
+                     "or keep them with --no-quotes",
+                     list->line);
+}
+
 static enum flow next_line(struct key_list *list, struct text *key, struct error *err)
 {
     enum flow flow;
     do {
         flow = lines_next(&list->lines, key, err);
-        if (flow == FLOW_DATA && !list->options->keep_spaces)
+        if (flow == FLOW_DATA && !list->options->keep_spaces) {
+            skip_joined_mark(key);
             *key = text_trim(*key);
+        }
     } while (flow == FLOW_DATA && key->length == 0);
     list->line = list->lines.number;
-    return flow;
+    return flow != FLOW_DATA || check_line(list, *key, err) ? flow : FLOW_ERROR;
 }
 
 static enum flow next_key(struct key_list *list, struct text *key, struct error *err)
@@ -106,6 +125,35 @@ static char delimiter_of(struct text name)
                                                              : '\0');
 }
 
+static bool splits_every_record(const struct key_list *list, struct lines sample, char delimiter)
+{
+    struct record record = {.options = list->options, .delimiter = delimiter};
+    struct error ignored;
+    size_t count = 0;
+    bool splits = true;
+    for (; count < SAMPLE_LINES && record_next(&record, &sample, &ignored) == FLOW_DATA; count++)
+        splits = splits && record.count > 1;
+    record_free(&record);
+    return splits && count > 0;
+}
+
+/* Spreadsheets also put semicolons or tabs in a .csv file. */
+static bool notice_delimiter(struct key_list *list, struct error *err)
+{
+    struct lines sample;
+    if (list->record.delimiter != ',')
+        return true;
+    if (!lines_sample(&list->lines, &sample, err))
+        return false;
+    for (const char *delimiter = "\t,;"; *delimiter; delimiter++) {
+        if (splits_every_record(list, sample, *delimiter)) {
+            list->record.delimiter = *delimiter;
+            break;
+        }
+    }
+    return true;
+}
+
 static bool open_text(struct key_list *list, struct error *err)
 {
     const struct import_options *options = list->options;
@@ -114,6 +162,7 @@ static bool open_text(struct key_list *list, struct error *err)
                               .delimiter = delimiter_of(text_of(options->keys->name))};
     struct text header, name = text_of(options->key_column);
     if (!lines_open(&list->lines, &list->bytes, options->encoding, err) ||
+        !notice_delimiter(list, err) ||
         (options->keys_header && next_key(list, &header, err) == FLOW_ERROR))
         return false;
     list->count = 0;
@@ -123,7 +172,7 @@ static bool open_text(struct key_list *list, struct error *err)
                            &list->column)) ||
            error_set(err, ERROR_INVALID,
                      "the key list has no column '%.*s'; only a .csv or .tsv file has columns, and "
-                     "only with --keys-header do they have names",
+                     "only with --keys-header do they have names, which must be on its first line",
                      SHOWN(name));
 }
 
@@ -144,12 +193,10 @@ struct key_list *key_list_open(const struct import_options *options, struct erro
     return NULL;
 }
 
-/* As numpy.savetxt writes integers unless told otherwise, and pandas those of a column with gaps.
- */
+/* As pandas writes the integers of a column with gaps. */
 static bool is_id_saved_as_float(struct text key)
 {
-    return number_is_valid(key) && memchr(key.data, '.', key.length) &&
-           (memchr(key.data, '+', key.length) || text_ends_with(key, TEXT(".0")));
+    return number_is_valid(key) && text_ends_with(key, TEXT(".0"));
 }
 
 bool key_list_next(struct key_list *list, struct text *key, const uint64_t **line,

@@ -201,6 +201,13 @@ enum flow lines_next_filled(struct lines *lines, struct text *line, struct error
     return flow;
 }
 
+void skip_joined_mark(struct text *line)
+{
+    struct text rest = *line;
+    if (text_skip(&rest, TEXT(BYTE_ORDER_MARK)) && rest.length > 0 && rest.data[0] != ' ')
+        *line = rest;
+}
+
 bool lines_sample(struct lines *lines, struct lines *sample, struct error *err)
 {
     if (!read_ahead(lines, IMPORT_LINE_MAX + 1, err))

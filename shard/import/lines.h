@@ -49,6 +49,9 @@ enum flow lines_extend(struct lines *lines, struct text *line, struct error *err
 /* The next line that is not blank. */
 enum flow lines_next_filled(struct lines *lines, struct text *line, struct error *err);
 
+/* Joined files have a byte order mark at the start of each. One that stands alone is a word. */
+void skip_joined_mark(struct text *line);
+
 /* A look ahead, over the lines within the next IMPORT_LINE_MAX bytes. It and its copies are read
  * like the original, last until that is read again, and are not closed. */
 bool lines_sample(struct lines *lines, struct lines *sample, struct error *err);

@@ -54,7 +54,9 @@ static bool read_rows(struct importer *importer, const struct tensor *array)
                              "the file is cut short, after %" PRIu64 " of %" PRIu64 " rows", row,
                              array->shape[0]);
         batch.vectors = ahead.data;
+        importer->rows++;
         if (!key_list_next(importer->keys, &key, &batch.lines, err) ||
+            !doubts_see_row(importer, key, batch.lines ? *batch.lines : 0) ||
             !importer->options->take(importer->options->context, &batch, err))
             return false;
         bytes_skip(&importer->bytes, size);

@@ -4,8 +4,6 @@
 
 #include "shard/import/importer.h"
 
-#define SHOWN_MAX 60
-
 int shown_length(struct text text)
 {
     size_t length = min_u64(text.length, SHOWN_MAX);
@@ -73,6 +71,13 @@ unsigned key_name_rank(struct text name)
            text_equals_nocase(last, TEXT(" id")) || text_ends_with(name, TEXT("Id"));
 }
 
+bool is_vector_name(struct text name)
+{
+    static const char *const names[] = {"vector", "vectors",  "embedding", "embeddings",
+                                        "values", "features", "emb",       "vec"};
+    return is_one_of(name, names, COUNT_OF(names));
+}
+
 static bool refuse_number(struct importer *importer, struct text text)
 {
     size_t place = importer->count + 1;
@@ -101,6 +106,8 @@ static bool add_number(struct importer *importer, struct text text, char mark)
         return importer_fail(importer, "a vector has at most %d values", PACK_WIDTH_MAX);
     if (!number_parse(text, mark, importer->precision, &importer->values[importer->count]))
         return refuse_number(importer, text);
+    if (importer->rows < SAMPLE_LINES)
+        doubts_see_number(importer, text);
     importer->count++;
     return true;
 }
@@ -215,7 +222,7 @@ static bool check_width(struct importer *importer)
 
 bool importer_end_row(struct importer *importer, struct text key)
 {
-    const uint64_t *key_line;
+    const uint64_t *key_line = &importer->line;
     if (!check_width(importer) ||
         (importer->keys && !key_list_next(importer->keys, &key, &key_line, importer->err)))
         return false;
@@ -227,5 +234,6 @@ bool importer_end_row(struct importer *importer, struct text key)
                                .lines = &importer->line};
     importer->count = 0;
     importer->rows++;
-    return importer->options->take(importer->options->context, &batch, importer->err);
+    return doubts_see_row(importer, key, key_line ? *key_line : 0) &&
+           importer->options->take(importer->options->context, &batch, importer->err);
 }

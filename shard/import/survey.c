@@ -77,7 +77,8 @@ static struct outline outline_of(const struct record *record)
         struct text cell = text_trim(record->cells[i]);
         outline.has_values |= seems_a_value(cell);
         outline.has_gaps |= cell.length == 0;
-        outline.has_fractions |= number_is_valid(cell) && !number_is_integer(cell);
+        outline.has_fractions |=
+            number_is_valid(cell) ? !number_is_integer(cell) : vector_length(cell) > 0;
         outline.names_keys |= key_name_rank(cell) > 0;
     }
     return outline;
@@ -122,7 +123,8 @@ static bool judge_numbered_header(struct layout *layout, struct importer *import
         stands_out |= survey->records[i].has_fractions;
     if (record->counts_up && record->names_keys) {
         layout->header_line = record->line;
-    } else if (record->counts_up && stands_out) {
+    } else if ((record->counts_up || (record->names_keys && !record->has_fractions)) &&
+               stands_out) {
         importer->line = record->line;
         return importer_fail(importer, "this may be a header that numbers the columns, or a row; "
                                        "say which with --header yes or --header no");

@@ -189,10 +189,15 @@ bool import_words(struct importer *importer)
         return false;
     if (!importer->decimal)
         importer->decimal = '.';
+    bool is_declared = words.counts_line || importer->options->format != IMPORT_AUTO;
+    importer->doubts =
+        (struct doubts){.trusts_keys = is_declared && !importer->keys, .is_not_split = true};
     struct text line;
     enum flow flow;
     while ((flow = lines_next_filled(&importer->lines, &line, importer->err)) == FLOW_DATA) {
         importer->line = importer->lines.number;
+        if (!words.counts_line && !importer->options->keep_spaces)
+            skip_joined_mark(&line);
         if (importer->line >= words.first_line && !read_row(importer, line))
             return false;
         if (importer->line < words.first_line && importer->line != words.counts_line)

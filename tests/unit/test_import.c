@@ -97,6 +97,28 @@ static const struct example readable[] = {
     {"2 1\n5 7\n6 8\n", "5=7|6=8|", {.format = IMPORT_WORD2VEC}},
     {"a;0,5\n", "a=0.5|", {.delimiter = ';'}},
     {"a\t1,5\n", "a=1,5|", {.decimal = '.'}},
+    {"a 0.5 -1.25\n\xef\xbb\xbf"
+     "007 2 0.001\n",
+     .expected = CLEAN},
+    {"0.5,-1.25\n2,0.001\n",
+     CLEAN,
+     {.keys = KEYS("a\n\xef\xbb\xbf"
+                   "007\n")}},
+    {"0.5,-1.25\n2,0.001\n", CLEAN, {.keys = CSV_KEYS("a;\n007;\n")}},
+    {"0.5,-1.25\n2,0.001\n", CLEAN, {.keys = CSV_KEYS("\"x\";a\n0,5;007\n"), .key_column = "2"}},
+    {"0.5,-1.25\n2,0.001\n", CLEAN, {.keys = CSV_KEYS("a\tx, y\n007\tz\n"), .key_column = "1"}},
+    {"total,1\nb,2\n", .expected = "total=1|b=2|"},
+    {"id,10,2\na,-1.25,0.5\n007,0.001,2\n", CLEAN, {.header = HEADER_YES}},
+    /* What is doubted can be insisted on. */
+    {"1e+05,1\n'a',2\n", "1e+05=1|'a'=2|", {.key_column = "1"}},
+    {"'a',1\nb 0.5,2\nc,3\n", .expected = "'a'=1|b 0.5=2|c=3|"},
+    {"{\"id\":\"1e+05\",\"v\":[-0,1]}", .expected = "1e+05=-0,1|"},
+    {"1 2\n1e+05 1 2\n", .expected = "1e+05=1,2|"},
+    {"1,2\n", "\"a\"=1,2|", {.keys = KEYS("\"a\"\n"), .no_quotes = true}},
+    {"a,-0,25\n", "a=-0,25|", {.decimal = '.'}},
+    {"a,-0,25\nb,1,-1\n", .expected = "a=-0,25|b=1,-1|"},
+    {"id,age,score\na,3,0.5\n", "a=3,0.5|", {.vector_columns = "age:score"}},
+    {"id,age,size\na,3,5\n", .expected = "a=3,5|"},
     {"caf\xe9,1,2\n", "caf\xc3\xa9=1,2|", {.encoding = "windows-1252"}},
 };
 
@@ -156,6 +178,30 @@ static const struct example refused[] = {
     {"1,2\n", "saved as a float", {.keys = KEYS("7.000e+00\n")}},
     {"1,2\n3,5\n", "ends after 1 keys", {.keys = KEYS("a\n")}},
     {"1,2\n3,5\n", "line 1 has several cells", {.keys = CSV_KEYS("0,a\n1,b\n")}},
+    /* These could be read, but would give another table than was meant. */
+    {"a 0.5,1.5,2.5\nb 0.5,1.5,2.5\n", .expected = "line 1: the key 'a 0.5' seems to run into"},
+    {"a,0.5|1.5|2\nb,1.5|1.5|2\n", .expected = "the key 'a,0.5' seems to run into"},
+    {"a:0.5 1.5 2.5\n", .expected = "the key 'a:0.5' seems to run into"},
+    {"a,1\n\n1.23457E+18,2\n", .expected = "line 3: the key '1.23457E+18' looks like an id"},
+    {"1,2\n3,4\n", "key list: line 2: the key '1e+05'", {.keys = KEYS("99999\n1e+05\n")}},
+    {"1,2\n", "saved as a float", {.keys = KEYS("7.0\n")}},
+    {"a,1\nb,2\nTotal,3\n", .expected = "line 3: the key 'Total' seems to be"},
+    {"b'a',1\nb'b',2\n", .expected = "line 1: the key 'b'a'' is in quotes"},
+    {"=\"007\",1\n", .expected = "is in quotes"},
+    {"1,2\n3,4\n", "line 2 is in quotes", {.keys = KEYS("a\n\"b, c\"\n")}},
+    {"1,2\n", "line 1 has a tab", {.keys = KEYS("a\t17\n")}},
+    {"1,2\n", "line 1 has several cells", {.keys = CSV_KEYS("a;17\n")}},
+    {"a,0,5,1,25\nb,-0,25,1,5\n", .expected = "line 2: the values seem split at decimal commas"},
+    {"a,[0,5,1,05]\n", .expected = "line 1: the values seem split"},
+    {"a,-0,25\n", "the values seem split", {.decimal = ','}},
+    {"id,x,y,time\na,0.5,1.5,1700000000\n", .expected = "column 4, 'time', has whole numbers"},
+    {",movie,x,y\n0,17,0.5,1.5\n", .expected = "column 2, 'movie', has whole numbers"},
+    {"id,price,embedding\na,3.5,\"tensor([0.5, 1.5])\"\n", .expected = "column 3, 'embedding'"},
+    {"id,dims,vector\na,[2 3],AAAAPwAAwD8=\n", .expected = "column 3, 'vector'"},
+    {"{\"id\":1,\"input_ids\":[1,2],\"embedding\":[[0.5]]}", .expected = "'embedding' is not a"},
+    {"{\"text\":\"x\",\"_id\":{\"$oid\":\"a\"},\"v\":[1]}", .expected = "is neither a string"},
+    {"id,0,1,10,2\n5,0.5,1.5,2.5,1\n", .expected = "line 1: this may be a header"},
+    {"id,d0,d1,d0\n5,0.5,1.5,2.5\n", .expected = "columns 2 and 4 have the same name"},
     {"\x93NUMPY", .expected = "--keys"},
     {"\x93NUMPY\1", "cut short", {.keys = KEYS("a\n")}},
     {"\x1f\x8b\x08", .expected = "zcat"},
@@ -255,6 +301,35 @@ static void whatever_is_left_out_is_noted(void **state)
         notes.data, "column 3 is left out: text|the keys are in column 1|"
                     "line 1 is taken as a title: Title|line 2 is taken as the header: id,x,text|"
                     "lines that repeat the header are left out: 1|");
+}
+
+static void lesser_doubts_are_noted(void **state)
+{
+    (void)state;
+    assert_true(read_text(TEXT("0,17,0.5\n1,18,1.5\n2,19,2\n"), (struct import_options){0}));
+    assert_non_null(strstr(notes.data, "column 2 has whole numbers"));
+    assert_true(read_text(TEXT("1,2\n"), (struct import_options){.keys = KEYS("the 1061396\n")}));
+    assert_non_null(strstr(notes.data, "with the number at their end: the 1061396"));
+    assert_true(read_text(TEXT("1e+05,1\n2e+05,1\n"), (struct import_options){.key_column = "1"}));
+    assert_string_equal(notes.data,
+                        "line 1: the key '1e+05' looks like an id that was saved as a float|");
+}
+
+static void doubts_hold_in_long_inputs(void **state)
+{
+    (void)state;
+    struct buffer rounded = {0}, quoted = {0};
+    for (size_t line = 0; line < 150; line++) {
+        buffer_printf(&rounded, "%zu,1\n", line);
+        buffer_printf(&quoted, "'%zu',1\n", line);
+    }
+    buffer_printf(&rounded, "1e+05,1\n");
+    assert_false(read_text(buffer_text(&rounded), (struct import_options){0}));
+    assert_non_null(strstr(err.message, "line 151: the key '1e+05'"));
+    assert_false(read_text(buffer_text(&quoted), (struct import_options){0}));
+    assert_non_null(strstr(err.message, "is in quotes"));
+    buffer_free(&rounded);
+    buffer_free(&quoted);
 }
 
 static void utf16_is_read_in_either_order(void **state)
@@ -373,6 +448,8 @@ int main(void)
         cmocka_unit_test(saved_forms_give_their_rows),
         cmocka_unit_test(bad_and_unclear_forms_say_why),
         cmocka_unit_test(whatever_is_left_out_is_noted),
+        cmocka_unit_test(lesser_doubts_are_noted),
+        cmocka_unit_test(doubts_hold_in_long_inputs),
         cmocka_unit_test(utf16_is_read_in_either_order),
         cmocka_unit_test(lines_count_on_past_the_sample_and_have_a_limit),
         cmocka_unit_test(mutated_inputs_end_in_rows_or_a_message),

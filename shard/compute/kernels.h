@@ -6,6 +6,11 @@
 
 #include "shard/compute/compute.h"
 
+/* A fused multiply-add would round differently on each processor. GCC makes none in ISO C. */
+#ifdef __clang__
+#pragma STDC FP_CONTRACT OFF
+#endif
+
 /* A fused multiply-add rounds once, so the sets would disagree. GCC fuses none under -std=c17. */
 #ifdef __clang__
 #pragma STDC FP_CONTRACT OFF

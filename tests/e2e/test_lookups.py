@@ -252,9 +252,8 @@ def test_index_and_rows_are_of_one_version(origin, start_node, tmp_path):
     assert_array(node.get(f"{KEYED}?key=7&key=k3000"), -VALUES[[1, 3007]])
 
 
-@pytest.mark.parametrize("by_alias", [True, False], ids=["alias", "cluster"])
-def test_tables_of_one_release(origin, start_node, start_cluster, tmp_path, by_alias):
-    nodes = [start_node(origin)] if by_alias else list(start_cluster(origin))
+def test_tables_of_one_release_across_a_cluster(origin, make_cluster, etcd, tmp_path):
+    nodes = make_cluster(origin, etcd=etcd).start()
     etags = set()
     body = {
         "lookups": [
@@ -268,10 +267,9 @@ def test_tables_of_one_release(origin, start_node, start_cluster, tmp_path, by_a
         origin.put(f"{release}/plain.npy", as_npy(values))
         files = [f"m/{release}/{name}" for name in ("keyed.safetensors", "plain.npy")]
         warm(nodes[0], *files, "--release", release, "--copies", "1")
-        if by_alias:
-            operate(nodes[0], "alias", "prod", release)
+        operate(nodes[0], "alias", "prod", release)
         for node in nodes:
-            reply = node.post(f"/v1/rows/releases/{'prod' if by_alias else release}", body)
+            reply = node.post("/v1/rows/releases/prod", body)
             assert reply.headers["Nearshard-Release"] == release
             assert reply.headers["Nearshard-Missing"] == "1"
             got = safetensors.numpy.load(reply.body)

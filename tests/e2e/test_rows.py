@@ -177,6 +177,8 @@ def test_an_etag_pins_the_version_across_batches(node, origin):
     assert_array(node.post(ROWS, {"ids": [900]}, {"If-Match": etag}), TABLE[[900]])
     unchanged = node.get(f"{ROWS}?ids=1", {"If-None-Match": etag})
     assert (unchanged.status, unchanged.headers["ETag"]) == (304, etag)
+    # Other ids share the ETag, so a POST must never be told that its reply is unchanged.
+    assert node.post(ROWS, {"ids": [900]}, {"If-None-Match": etag}).status == 412
 
     smaller = array((10, 24), seed="new")
     origin.put("t.safetensors", as_safetensors({"table": smaller}))

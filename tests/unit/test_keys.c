@@ -5,9 +5,16 @@
 #include <stdint.h>
 
 #include <cmocka.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <glob.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "config/small_file.h"
@@ -375,6 +382,42 @@ static int remove_folder(void **state)
     return rmdir(folder);
 }
 
+/* As NFS does. It lasts until the process ends. */
+static void refuse_unnamed_files(void)
+{
+    struct sock_filter steps[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_openat, 0, 3),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[2])),
+        BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, O_TMPFILE & ~O_DIRECTORY, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EOPNOTSUPP),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    struct sock_fprog filter = {COUNT_OF(steps), steps};
+    assert_int_equal(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
+    assert_int_equal(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter), 0);
+}
+
+static size_t hidden_files(void)
+{
+    char pattern[sizeof path];
+    snprintf(pattern, sizeof pattern, "%s/.nearshard-pack-*", folder);
+    glob_t found = {0};
+    size_t count = glob(pattern, 0, NULL, &found) == 0 ? found.gl_pathc : 0;
+    globfree(&found);
+    return count;
+}
+
+static void without_unnamed_files_a_hidden_one_serves(void **state)
+{
+    refuse_unnamed_files();
+    struct packer *abandoned = packer_open(path, &(struct pack_options){0}, &err);
+    assert_int_equal(hidden_files(), 1);
+    packer_close(abandoned);
+    duplicates_are_named_or_dropped(state);
+    assert_int_equal(hidden_files(), 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -386,6 +429,7 @@ int main(void)
         cmocka_unit_test(a_key_with_the_same_hash_is_passed_over),
         cmocka_unit_test(a_changed_header_is_refused),
         cmocka_unit_test(bad_rows_are_refused),
+        cmocka_unit_test(without_unnamed_files_a_hidden_one_serves), /* Last. */
     };
     return cmocka_run_group_tests(tests, make_folder, remove_folder);
 }

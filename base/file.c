@@ -48,6 +48,12 @@ static bool sync_and_close(int fd, bool ok)
     return ok;
 }
 
+static bool sync_folder(const char *path)
+{
+    int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return fd >= 0 && sync_and_close(fd, true);
+}
+
 bool file_replace(const char *path, const void *data, size_t length)
 {
     char new_path[PATH_MAX];
@@ -64,10 +70,11 @@ bool file_replace(const char *path, const void *data, size_t length)
         errno = number;
         return false;
     }
-    fd = open(dirname(new_path), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    return fd >= 0 && sync_and_close(fd, true);
+    return sync_folder(dirname(new_path));
 }
 
+/* Folders that were there are synced too, since whoever made them may have been killed before it
+ * could. One that cannot be opened for that is not of our making. */
 bool file_make_folders(const char *path)
 {
     char prefix[PATH_MAX];
@@ -75,10 +82,17 @@ bool file_make_folders(const char *path)
         errno = ENAMETOOLONG;
         return false;
     }
+    char parent[PATH_MAX] = {prefix[0] == '/' ? '/' : '.'};
     for (char *slash = prefix; *slash && (slash = strchr(slash + 1, '/'));) {
         *slash = '\0';
         mkdir(prefix, 0700); /* A real failure shows at the last step. */
+        sync_folder(parent);
+        text_copy(text_of(prefix), parent, sizeof parent);
         *slash = '/';
     }
-    return mkdir(path, 0700) == 0 || errno == EEXIST;
+    if (mkdir(path, 0700) != 0 && errno != EEXIST)
+        return false;
+    sync_folder(parent);
+    sync_folder(path);
+    return true;
 }

@@ -14,7 +14,8 @@ bool file_write_at(int fd, const void *data, size_t length, uint64_t offset);
  * new. Returns once they are on the disk. One thread at a time for each path. */
 bool file_replace(const char *path, const void *data, size_t length);
 
-/* Creates a folder and its parents, for this user alone. It may exist. */
+/* Creates a folder and its parents, for this user alone. It may exist. Syncs each of them where
+ * it can, so that neither the folder nor a name that is found in it is lost with the power. */
 bool file_make_folders(const char *path);
 
 #endif

@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/reply_head.h"
+
 /* Larger reads mean fewer system calls; libcurl keeps one such buffer per running transfer. */
 #define RECEIVE_BUFFER_SIZE (256L * 1024)
 
@@ -36,7 +38,8 @@ static void advance(struct transfers *transfers, curl_socket_t socket, int event
         char *private = NULL;
         curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &private);
         struct transfer *transfer = (struct transfer *)private;
-        transfer->result = message->data.result;
+        transfer->result =
+            reply_head_check(message->data.result, transfer->has_whole_head, transfer->detail);
         transfer->running = false;
         curl_multi_remove_handle(transfers->multi, transfer->easy);
         report(transfer);
@@ -166,6 +169,7 @@ void transfer_add_header(struct transfer *transfer, const char *format, ...)
 bool transfer_start(struct transfer *transfer, struct error *err)
 {
     curl_easy_setopt(transfer->easy, CURLOPT_HTTPHEADER, transfer->headers);
+    reply_head_watch(transfer->easy, &transfer->has_whole_head);
     if (transfer->out_of_memory ||
         curl_multi_add_handle(transfer->owner->multi, transfer->easy) != CURLM_OK)
         return error_no_memory(err);

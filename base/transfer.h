@@ -28,7 +28,7 @@ struct transfer {
     CURLcode result;
     struct transfers *owner;
     struct curl_slist *headers;
-    bool out_of_memory, running;
+    bool out_of_memory, running, has_whole_head;
     struct confinement confinement; /* For the owner to apply between opening and starting. */
     char detail[CURL_ERROR_SIZE];
 };

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/reply_head.h"
 #include "base/secret.h"
 
 #define STALLS_PER_CALL 10
@@ -69,8 +70,11 @@ static bool conclude(struct web_call *call, CURLcode code, const char *detail, s
                      detail[0] ? detail : curl_easy_strerror(code));
 }
 
-static bool run_to_end(struct web_call *call, const char *detail, struct error *err)
+static bool run_to_end(struct web_call *call, char detail[static CURL_ERROR_SIZE],
+                       struct error *err)
 {
+    bool has_whole_head;
+    reply_head_watch(call->easy, &has_whole_head);
     uint64_t due = clock_ms() + call->stall_ms;
     for (size_t seen = 0; cancel_check(call->cancel, err); seen = call->body.length) {
         int running = 0;
@@ -78,7 +82,8 @@ static bool run_to_end(struct web_call *call, const char *detail, struct error *
             return error_no_memory(err);
         CURLMsg *message = running ? NULL : curl_multi_info_read(call->multi, &running);
         if (message)
-            return conclude(call, message->data.result, detail, err);
+            return conclude(call, reply_head_check(message->data.result, has_whole_head, detail),
+                            detail, err);
         if (call->body.length > seen)
             due = clock_ms() + call->stall_ms;
         if (clock_ms() > due)

@@ -9,6 +9,7 @@
 #include "base/clock.h"
 #include "base/confinement.h"
 #include "base/list.h"
+#include "base/reply_head.h"
 #include "base/secret.h"
 #include "base/web_call.h"
 #include "shard/loader/byteranges.h"
@@ -40,8 +41,9 @@ struct exchange {
     struct http_get *get;
     CURL *easy;
     struct error *err;
-    long status;       /* 0 until the head has been examined. */
-    bool refused;      /* By us; `err` says why. */
+    long status;  /* 0 until the head has been examined. */
+    bool refused; /* By us; `err` says why. */
+    bool has_whole_head;
     uint64_t body_end; /* The offset after the last byte that the head promised. */
     struct byteranges parts;
     struct confinement confinement;
@@ -309,6 +311,7 @@ static bool conclude(struct exchange *exchange, CURLcode code)
     struct http_get *get = exchange->get;
     if (exchange->refused)
         return false;
+    code = reply_head_check(code, exchange->has_whole_head, exchange->detail);
     if (code != CURLE_OK && (!exchange->status || carries_file(exchange)))
         return fail_with_code(exchange, code);
     if (!exchange->status && !examine_head(exchange))
@@ -438,6 +441,7 @@ static bool exchange_once(const struct http_client *client, const struct channel
               !curl_easy_setopt(easy, CURLOPT_URL, url);
     curl_easy_setopt(easy, CURLOPT_HTTPHEADER, lines);
     curl_easy_setopt(easy, CURLOPT_WRITEDATA, &exchange);
+    reply_head_watch(easy, &exchange.has_whole_head);
     curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, exchange.detail);
     if (ok && curl_multi_add_handle(channel->multi, easy) == CURLM_OK) {
         ok = run_to_end(channel->multi, &exchange);

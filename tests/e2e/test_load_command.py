@@ -26,6 +26,7 @@ from support import (
 )
 from support.loading import sharded, tensor, write_files
 from support.node import environment
+from support.origin_faults import PASSING_FAULTS
 
 SIZE = 3 * BLOCK + 12345
 PROBE = 16 * KIB
@@ -232,6 +233,13 @@ FAULTS = {
 def test_a_failed_range_is_retried_from_where_it_stopped(origin, blob, out, fault):
     origin.hook = once(FAULTS[fault])
     assert report(f"{origin}/a.bin", "-o", out)["received_bytes"] == SIZE
+    assert files_in(out) == {"a.bin": blob}
+
+
+def test_a_reply_that_ends_within_its_headers_is_no_empty_file(origin, blob, out):
+    cuts = [PASSING_FAULTS["cut in the headers"]]
+    origin.hook = lambda exchange: cuts and cuts.pop()(exchange)
+    nearshard("load", f"{origin}/a.bin", "-o", out)
     assert files_in(out) == {"a.bin": blob}
 
 

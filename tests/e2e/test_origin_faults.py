@@ -2,12 +2,14 @@
 
 import http.client
 import itertools
+import random
+import threading
 import time
 from email.utils import formatdate
 
 import pytest
 
-from support import BLOCK, KIB, MIB, content, in_parallel, outcome, wait_until, write_file
+from support import BLOCK, KIB, MIB, Table, content, in_parallel, outcome, wait_until, write_file
 from support.origin_faults import LIES, PASSING_FAULTS, cut, send_range
 
 
@@ -108,6 +110,68 @@ def test_a_wrong_reply_is_neither_served_nor_stored(origin, start_node, lie):
     assert node.get("/m/a").body == data
     node.settle()
     assert node.restart().get("/m/a").body == data
+
+
+def test_no_wrong_reply_becomes_a_row(origin, start_node):
+    node = start_node(origin, origin_retries=0, table_fill_percent=0)
+    table = Table(origin, blocks=2)
+    for number, lie in enumerate(LIES.values()):
+        ids = [200 + 500 * number, 330 + 500 * number]
+        origin.hook = lambda exchange, lie=lie: bulk(exchange) and lie(exchange)
+
+        reply = node.post(f"/v1/rows{table.path}", {"ids": ids})
+
+        assert reply.status == 502 or reply.body == table.rows[ids].tobytes()
+        origin.hook = None
+        table.assert_rows(node, ids)
+
+
+def test_a_look_up_that_is_cut_is_never_taken_for_a_small_object(origin, start_node):
+    node = start_node(origin, origin_retries=0, ttl="1h")
+    for name in ("chunks that end early", "unstated length", "understated length", "not HTTP"):
+        path = "/m/" + name.replace(" ", "%20")
+        data = origin.put(name, content(20 * KIB, name))
+        origin.hook = LIES[name]
+
+        assert outcome(node, path) in ((b"", False), (data, True)), name
+        origin.hook = None
+        assert node.get(path).body == data
+
+
+@pytest.mark.parametrize("preconditions", ["honoured", "ignored"])
+def test_servers_that_disagree_on_the_version_are_never_mixed(origin, start_node, preconditions):
+    """Each request goes to one of two at random, until the origin settles on the second."""
+    node = start_node(origin, ttl="0s", origin_retries=1)
+    tables, stored = {}, []
+    for seed in ("old", "new"):
+        table = Table(origin, blocks=2, seed=seed)
+        stored.append(origin.objects["table.npy"])
+        tables[stored[-1].etag] = table
+    rng, lock = random.Random(1), threading.Lock()
+
+    def pick_a_server(exchange):
+        for name in ("If-Match", "If-Range") if preconditions == "ignored" else ():
+            del exchange.headers[name]
+        with lock:
+            origin.objects["table.npy"] = rng.choice(stored)
+            exchange.plan()
+
+    origin.hook = pick_a_server
+    for turn in range(12):
+        ids = table.sample(2, turn)
+        reply = node.post(f"/v1/rows{table.path}", {"ids": ids})
+        if reply.status != 502:
+            assert reply.body == tables[reply.headers["Nearshard-File-ETag"]].rows[ids].tobytes()
+        received, complete = outcome(node, table.path)
+        assert any(one.data.startswith(received) for one in tables.values())
+        assert len(received) == len(table.data) or not complete
+
+    assert node.metric("versions_replaced_total") > 0
+    node.settle()
+    with lock:
+        origin.hook, stored[0] = None, stored[1]
+        origin.objects["table.npy"] = stored[1]
+    wait_until(lambda: outcome(node, table.path) == (table.data, True))
 
 
 def test_a_look_up_that_answers_with_another_range_is_refused(origin, start_node):

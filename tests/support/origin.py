@@ -47,6 +47,8 @@ class Exchange:
         self.dropped = False
         self.cut_after = None  # Close the connection after this many body bytes.
         self.resets = False  # A drop or a cut is a TCP reset, and not an orderly close.
+        self.raw = None  # Sent in place of a reply, before the connection is closed.
+        self.chunked = origin.chunked
         self.rate = origin.rate
         self._pause = None
         self.plan()
@@ -150,8 +152,11 @@ class _Handler(BaseHTTPRequestHandler):
             self.close_connection = True
         if exchange.resets:
             self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-        if not exchange.dropped:
-            self._send(exchange, origin.chunked)
+        if exchange.raw is not None:
+            self.close_connection = True
+            self.wfile.write(exchange.raw)
+        elif not exchange.dropped:
+            self._send(exchange, exchange.chunked)
 
     do_GET = do_HEAD = answer
 

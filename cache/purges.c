@@ -8,6 +8,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/json_tree.h"
 #include "base/log.h"
 #include "cache/origin/hub.h"
 #include "cache/parts.h"
@@ -106,7 +107,7 @@ static bool load_copy(struct purges *purges, const char *path, struct error *err
         return error_set(err, ERROR_NOT_FOUND, "it does not exist");
     struct buffer file = {0};
     json_t *root = small_file_read(path, FILE_SIZE_MAX, &file, err)
-                       ? json_loadb(buffer_text(&file).data, file.length, 0, NULL)
+                       ? json_tree_parse(buffer_text(&file), 0, ERROR_DAMAGED, err)
                        : NULL;
     buffer_free(&file);
     json_int_t format = json_integer_value(json_object_get(root, "format"));

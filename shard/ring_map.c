@@ -3,6 +3,8 @@
 #include <jansson.h>
 #include <stdlib.h>
 
+#include "base/json_tree.h"
+
 static bool malformed(struct error *err, const char *reason)
 {
     return error_set(err, ERROR_DAMAGED, "not a list of cluster members: %s", reason);
@@ -81,12 +83,12 @@ static bool read_map(struct ring_map *map, json_t *root, struct error *err)
 
 struct ring_map *ring_map_parse(struct text json, struct error *err)
 {
-    json_error_t problem;
-    json_t *root = json_loadb(json.data, json.length, 0, &problem);
+    struct error problem;
+    json_t *root = json_tree_parse(json, 0, ERROR_DAMAGED, &problem);
     struct ring_map *map = calloc(1, sizeof *map);
-    if (!root)
-        malformed(err, problem.text);
-    else if (!map)
+    if (!root && problem.kind == ERROR_DAMAGED)
+        malformed(err, problem.message);
+    else if (!root || !map)
         error_no_memory(err);
     if (!root || !map || !read_map(map, root, err)) {
         ring_map_free(map);

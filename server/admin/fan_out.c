@@ -1,6 +1,7 @@
 /* Calls an operation on members, and waits for them all. */
 #include <stdlib.h>
 
+#include "base/json_tree.h"
 #include "server/admin/routes.h"
 #include "server/admin/runner.h"
 #include "server/peer/call.h"
@@ -95,8 +96,8 @@ static void finish_branch(struct branch *branch)
     struct outcome *outcome = branch->outcome;
     if (branch->is_whole && outcome->failure.kind == ERROR_NONE) {
         if (!branch->reply.failed)
-            outcome->result = json_loadb(branch->reply.data, branch->reply.length,
-                                         JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
+            outcome->result =
+                json_tree_parse(buffer_text(&branch->reply), JSON_ALLOW_NUL, ERROR_UPSTREAM, NULL);
         if (!outcome->result)
             error_no_memory(&outcome->failure);
     }

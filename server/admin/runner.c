@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/buffer.h"
+#include "base/json_tree.h"
 #include "base/pool.h"
 #include "config/settings.h"
 #include "server/cluster/cluster.h"
@@ -77,13 +78,16 @@ json_t *runner_call(struct node *node, operation_function *function, json_t *arg
 
 static json_t *read_arguments(const struct run *run, struct error *err)
 {
-    json_error_t problem = {0};
-    json_t *arguments = run->body_length == 0
-                            ? json_object()
-                            : json_loadb(run->body, run->body_length, 0, &problem);
+    struct text body =
+        run->body_length > 0 ? (struct text){run->body, run->body_length} : TEXT("{}");
+    json_t *arguments = json_tree_parse(body, 0, ERROR_INVALID, err);
+    if (!arguments) {
+        if (err->kind == ERROR_INVALID)
+            error_wrap(err, "the request's body must be a JSON object");
+        return NULL;
+    }
     if (!json_is_object(arguments))
-        error_set(err, ERROR_INVALID, "the request's body must be a JSON object%s%s",
-                  arguments ? "" : ": ", arguments ? "" : problem.text);
+        error_set(err, ERROR_INVALID, "the request's body must be a JSON object");
     else if (run->parameters && json_object_update(arguments, run->parameters) != 0)
         error_no_memory(err);
     else

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "base/json_tree.h"
 #include "cache/purges.h"
 
 #define CARD_FORMAT 1
@@ -99,10 +100,9 @@ static bool unpack(const struct context *context, struct card *card, struct erro
 bool card_read(const struct context *context, struct text json, struct card *card,
                struct error *err)
 {
-    json_error_t problem;
-    card->root = json_loadb(json.data, json.length, 0, &problem);
+    card->root = json_tree_parse(json, 0, ERROR_INVALID, err);
     if (!card->root)
-        return error_set(err, ERROR_INVALID, "malformed health check: %s", problem.text);
+        return err->kind == ERROR_INVALID && error_wrap(err, "malformed health check");
     if (unpack(context, card, err))
         return true;
     card_free(card);

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "base/json_tree.h"
 #include "server/cluster/discovery.h"
 #include "server/cluster/etcd_call.h"
 #include "server/cluster/health.h"
@@ -84,7 +85,7 @@ static bool read_entry(json_t *pair, const char *id, struct profile *profile, st
 {
     struct buffer value = {0};
     json_t *entry = etcd_read_bytes(json_object_get(pair, "value"), &value)
-                        ? json_loadb(value.data, value.length, 0, NULL)
+                        ? json_tree_parse(buffer_text(&value), 0, ERROR_INVALID, NULL)
                         : NULL;
     bool ok = json_integer_value(json_object_get(entry, "format")) == ENTRY_FORMAT
                   ? profile_from_json(json_object_get(entry, "node"), profile, err)

@@ -3,6 +3,8 @@
 #include <openssl/evp.h>
 #include <stdlib.h>
 
+#include "base/json_tree.h"
+
 json_t *etcd_bytes(struct text bytes)
 {
     char *encoded = malloc(4 * divide_up(bytes.length, 3) + 1);
@@ -36,7 +38,7 @@ uint64_t etcd_read_number(const json_t *value)
 /* Returns the message for the caller to release, or NULL. */
 static json_t *parse(struct text line, int status, struct error *err)
 {
-    json_t *root = json_loadb(line.data, line.length, 0, NULL);
+    json_t *root = json_tree_parse(line, 0, ERROR_UPSTREAM, NULL);
     json_t *complaint = json_object_get(root, "error");
     json_t *message = NULL;
     if (status == 200 && json_is_object(root) && !complaint) {

@@ -1,5 +1,7 @@
 #include "server/cluster/probe.h"
 
+#include "base/json_tree.h"
+
 static enum transfer_verdict on_body(struct transfer *transfer, const uint8_t *data, size_t length)
 {
     struct probe *probe = CONTAINER_OF(transfer, struct probe, transfer);
@@ -11,7 +13,7 @@ static enum transfer_verdict on_body(struct transfer *transfer, const uint8_t *d
 
 static bool explain_refusal(int status, struct text body, struct error *err)
 {
-    json_t *problem = json_loadb(body.data, body.length, 0, NULL);
+    json_t *problem = json_tree_parse(body, 0, ERROR_UPSTREAM, NULL);
     const char *detail = json_string_value(json_object_get(problem, "detail"));
     error_set(err, status == 403 ? ERROR_FORBIDDEN : ERROR_UPSTREAM, "it answered %d: %.300s",
               status, detail ? detail : "is this the data port of a nearshard node?");

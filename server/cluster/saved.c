@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/json_tree.h"
 #include "base/log.h"
 #include "base/pool.h"
 #include "config/small_file.h"
@@ -147,11 +148,9 @@ static bool load(struct saved *saved, struct roster *roster, struct error *err)
         buffer_free(&file);
         return false;
     }
-    json_error_t problem;
-    json_t *root = json_loadb(buffer_text(&file).data, file.length, 0, &problem);
+    json_t *root = json_tree_parse(buffer_text(&file), 0, ERROR_DAMAGED, err);
     buffer_free(&file);
-    bool ok = root ? restore(saved, roster, root, err)
-                   : error_set(err, ERROR_DAMAGED, "%s", problem.text);
+    bool ok = root && restore(saved, roster, root, err);
     json_decref(root);
     return ok;
 }

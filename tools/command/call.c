@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/json_tree.h"
 #include "config/host.h"
 
 #define REPLY_SIZE_MAX (4 * GIB)
@@ -93,8 +94,7 @@ static enum error_kind kind_of_status(int status)
 
 static json_t *parse_reply(const struct call *call)
 {
-    struct text reply = buffer_text(&call->reply);
-    return json_loadb(reply.data, reply.length, JSON_ALLOW_NUL, NULL);
+    return json_tree_parse(buffer_text(&call->reply), JSON_ALLOW_NUL, ERROR_UPSTREAM, NULL);
 }
 
 static bool report_status(const struct call *call, struct error *err)

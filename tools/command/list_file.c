@@ -2,6 +2,7 @@
 
 #include <iconv.h>
 
+#include "base/json_tree.h"
 #include "config/small_file.h"
 
 bool list_file_read(const char *path, struct buffer *bytes, struct error *err)
@@ -70,9 +71,5 @@ bool list_file_next_line(struct text *rest, struct text *line, size_t *number)
 
 json_t *list_file_parse_json(struct text text, struct error *err)
 {
-    json_error_t why;
-    json_t *value = json_loadb(text.data, text.length, JSON_REJECT_DUPLICATES, &why);
-    if (!value)
-        error_set(err, ERROR_INVALID, "line %d is not valid JSON: %s", why.line, why.text);
-    return value;
+    return json_tree_parse(text, JSON_REJECT_DUPLICATES, ERROR_INVALID, err);
 }

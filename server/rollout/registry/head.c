@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/json_tree.h"
 #include "cache/origin/origin.h"
 #include "server/hub/clearance.h"
 #include "server/rollout/plan.h"
@@ -154,12 +155,9 @@ static struct document *from_json(json_t *root, struct error *err)
 
 struct document *document_from_head(struct text head, struct error *err)
 {
-    json_error_t problem;
-    json_t *root = json_loadb(head.data ? head.data : "", head.length, 0, &problem);
-    if (!root && json_error_code(&problem) == json_error_out_of_memory) {
-        error_no_memory(err);
+    json_t *root = json_tree_parse(head, 0, ERROR_DAMAGED, err);
+    if (!root && err->kind == ERROR_OVERLOAD)
         return NULL;
-    }
     struct document *draft = from_json(root, err);
     json_decref(root);
     if (draft && !set_head(draft, strndup(head.data, head.length), err)) {

@@ -159,7 +159,8 @@ struct node *fuzz_node(void)
 {
     static struct node node;
     if (!node.cache) {
-        char *flags[] = {"--origin=m=/proc/self/fd", "--ram=32M", "--workers=1", "--max-ids=500"};
+        char *flags[] = {"--origin=m=/proc/self/fd", "--ram=32M", "--disk=none", "--workers=1",
+                         "--max-ids=500"};
         node.settings = settings_load(COUNT_OF(flags), flags, (char *[]){NULL}, &last_refusal);
         REQUIRE(node.settings);
         node.cache = cache_open(node.settings, &last_refusal);

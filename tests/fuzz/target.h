@@ -28,10 +28,10 @@ void seed_refused(fuzz_parser *parser, struct text input);
 /* As seed(), and frees the buffer. */
 void seed_buffer(fuzz_parser *parser, struct buffer *input);
 
-#define FUZZ_TARGETS(X)                                                                     \
-    X(ranges)                                                                               \
-    X(http1) X(safetensors) X(gguf) X(npy) X(records) X(peer) X(settings) X(pack) X(tables) \
-        X(services)
+#define FUZZ_TARGETS(X) \
+    X(ranges)           \
+    X(http1)            \
+    X(safetensors) X(gguf) X(npy) X(records) X(peer) X(settings) X(pack) X(tables) X(services)
 #define DECLARE(name) extern const struct fuzz_target name##_target;
 FUZZ_TARGETS(DECLARE)
 #undef DECLARE

@@ -14,7 +14,6 @@
 static struct trust *trust;
 static const struct signed_request request = {
     .method = "POST", .path = {"/p", 2}, .body = {"b", 1}};
-static struct proof right_proof;
 
 static bool parse_proof(struct text input)
 {
@@ -22,7 +21,9 @@ static bool parse_proof(struct text input)
     struct error err = {0};
     if (!trust_verify_request(trust, &request, NOW_MS, input, &proof, &err))
         return refused(&err);
-    REQUIRE(memcmp(&proof, &right_proof, sizeof proof) == 0);
+    struct signed_request other = request;
+    other.body = TEXT("c");
+    REQUIRE(!trust_verify_request(trust, &other, NOW_MS, input, &proof, &err));
     return true;
 }
 
@@ -151,7 +152,8 @@ static void sow(void)
     struct error err;
     struct buffer message = {0};
     trust = trust_open(as_file(TEXT("0123456789abcdef0123")), "a", &err);
-    REQUIRE(trust && trust_sign_request(trust, &request, NOW_MS, &message, &right_proof, &err));
+    REQUIRE(trust &&
+            trust_sign_request(trust, &request, NOW_MS, &message, &(struct proof){0}, &err));
     seed_buffer(parse_proof, &message);
 
     struct object *object = fuzz_object("a/b", 100);

@@ -91,7 +91,7 @@ def test_bad_slices_name_the_cause(node):
         ("part=2&parts=2", "less than parts"),
         ("part=0&parts=0", "less than parts"),
         ("part=0&parts=2&stop=1", "not both"),
-        ("axis=1", "the options are tensor, dim"),
+        ("axis=1", "the options are tensor, dtype, dim"),
     ]:
         assert_problem(node.get(f"{FILE}?tensor=cube&{query}"), 400, cause)
     assert_problem(node.get(f"{FILE}?tensor=scalar&dim=0"), 400, "scalar")

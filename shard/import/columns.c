@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #define NOTED_COLUMNS_MAX 10
+#define TELLING_ROWS 5 /* In fewer, a column may have only whole numbers by chance. */
 
 static struct text name_of(const struct layout *layout, size_t column)
 {
@@ -196,7 +197,8 @@ static bool check_whole_numbers(const struct layout *layout, struct importer *im
         }
         whole_count++;
         struct text name = name_of(layout, i);
-        if (whole == NO_COLUMN && !stem_of(name).data && (name.length > 1 || column->numbers > 2))
+        if (whole == NO_COLUMN && !stem_of(name).data &&
+            (name.length > 1 || column->numbers >= TELLING_ROWS))
             whole = i;
     }
     if (whole == NO_COLUMN || whole_count > others)

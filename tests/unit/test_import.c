@@ -306,7 +306,8 @@ static void whatever_is_left_out_is_noted(void **state)
 static void lesser_doubts_are_noted(void **state)
 {
     (void)state;
-    assert_true(read_text(TEXT("0,17,0.5\n1,18,1.5\n2,19,2\n"), (struct import_options){0}));
+    assert_true(
+        read_text(TEXT("0,17,0.5\n1,18,1.5\n2,19,2\n3,7,1\n4,8,1\n"), (struct import_options){0}));
     assert_non_null(strstr(notes.data, "column 2 has whole numbers"));
     assert_true(read_text(TEXT("1,2\n"), (struct import_options){.keys = KEYS("the 1061396\n")}));
     assert_non_null(strstr(notes.data, "with the number at their end: the 1061396"));

@@ -21,6 +21,7 @@ struct attempts {
     struct client_fetch *fetch;
     struct node_list *list;
     uint64_t deadline;
+    uint64_t silences; /* Tries that timed out, at whichever node. */
     struct reply_head head;
     struct standing standings[NODES_MAX];
 };
@@ -70,12 +71,12 @@ static size_t choose(const struct attempts *attempts, uint64_t now)
     return soonest;
 }
 
-/* A node that is only slow gets twice as long each time, and an untried one is left some time. */
+/* The request may be a slow one at any node, so each silence doubles the wait for all of them. An
+ * untried node is left some time. */
 static uint64_t patience_ms(const struct attempts *attempts, size_t node, uint64_t now)
 {
     uint64_t left = attempts->deadline - min_u64(now, attempts->deadline);
-    uint64_t usual = attempts->fetch->failover_ms
-                     << min_u64(attempts->standings[node].failures, 20);
+    uint64_t usual = attempts->fetch->failover_ms << min_u64(attempts->silences, 20);
     uint64_t sparing = min_u64(usual, max_u64(left / 2, COLD_READ_MS));
     uint64_t patience = NEVER;
     for (size_t i = 0; i < attempts->list->count; i++)
@@ -138,6 +139,7 @@ static void note_failure(struct attempts *attempts, size_t node, struct error *e
     const struct http_reply *reply = &attempts->get.reply;
     struct standing *standing = &attempts->standings[node];
     struct client_node *failed = &attempts->list->items[node];
+    attempts->silences += err->kind == ERROR_TIMEOUT;
     fetch->is_overloaded = reply->status == 503 || reply->status == 429;
     uint64_t wait =
         min_u64((uint64_t)BACKOFF_FIRST_MS << min_u64(standing->tries - 1, 20), BACKOFF_MAX_MS);
@@ -182,7 +184,8 @@ static bool try_nodes(struct attempts *attempts, struct error *err)
         if (!is_first && ready_at >= attempts->deadline)
             return give_up(attempts, ready_at, err);
         attempts->fetch->is_overloaded = false;
-        if (!cancel_pause(attempts->fetch->cancel, ready_at - now, err))
+        if (!cancel_pause(attempts->fetch->cancel, ready_at - now, err) ||
+            !cancel_check(attempts->fetch->cancel, err))
             return false;
         if (try_node(attempts, node, err)) {
             note_success(attempts, node);

@@ -128,9 +128,9 @@ nearshard_status nearshard_packer_finish(nearshard_packer *packer)
 void nearshard_packer_counts(const nearshard_packer *packer, uint64_t *rows, uint64_t *dropped)
 {
     if (rows)
-        *rows = packer->summary.rows;
+        *rows = packer ? packer->summary.rows : 0;
     if (dropped)
-        *dropped = packer->summary.dropped;
+        *dropped = packer ? packer->summary.dropped : 0;
 }
 
 void nearshard_packer_cancel(nearshard_packer *packer)

@@ -43,6 +43,7 @@ static struct ring_map *fetch_map(struct http_client *client, const char *server
     struct ring_get ring = {.get = {.url = url.data,
                                     .trusted = true,
                                     .stall_ms = stall_ms,
+                                    .deadline = clock_ms() + stall_ms,
                                     .cancel = cancel,
                                     .put = put_ring}};
     struct error ignored;

@@ -4,7 +4,8 @@
  * A model is opened, a load names the tensors or slices that it wants, and each comes back as a
  * result when it is whole. The cancel and progress functions, and all that take a const pointer,
  * are for any thread at any time; otherwise an object is for one thread at a time. Several loads
- * of one model may run at once. Every free function accepts NULL. */
+ * of one model may run at once. Every free function accepts NULL. So that a child finds none of
+ * the library's locks held, fork() waits, for 2 s at most, for threads that are busy in it. */
 #ifndef NEARSHARD_H
 #define NEARSHARD_H
 

@@ -7,6 +7,7 @@ import xxhash
 from safetensors.numpy import save
 
 from support import wait_until
+from support.disk_faults import HANG, DiskFaults
 from support.loading import sharded, tensor
 from support.releases import INDEX, operate, report
 from support.warming import jobs
@@ -110,6 +111,26 @@ def test_an_alias_switches_warm_both_ways_though_a_tensor_moves_and_shrinks(star
     node.restart()
     restored(node)
     assert misses_in(node, path, new, left) == 0
+
+
+def test_a_switch_happens_though_its_hot_rows_never_come(start_node, origin, tmp_path):
+    faults = DiskFaults(tmp_path)
+    node = start_node(origin, hot_rows_wait="100ms", env=faults.env)
+    for seed in 1, 2:
+        origin.put(f"v{seed}/t.safetensors", save({"a": table(seed)}))
+        operate(node, "warm", f"m/v{seed}/t.safetensors", "--release", f"v{seed}")
+    operate(node, "alias", "prod", "v1")
+    node.restart()
+    path = "releases/prod/t.safetensors"
+    misses_in(node, path, table(1))
+
+    rule = faults.add(node.disk, HANG, "read")
+    try:
+        assert report(node, "alias", "prod", "v2")["hot_rows"] == {"rows": 0, "complete": False}
+    finally:
+        faults.remove(rule)
+    assert node.metric("hot_rows_failures_total") == 1
+    assert misses_in(node, path, table(2)) == len(HOT)
 
 
 def test_every_member_loads_its_own_hot_rows_before_a_kept_warm_switch(start_cluster, origin):

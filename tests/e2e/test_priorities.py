@@ -22,6 +22,8 @@ from support import (
     write_file,
 )
 from support.client import Client
+from support.disk_faults import HANG, DiskFaults
+from support.releases import operate
 from support.wire import Http1, Http2, request
 
 sys.path.insert(0, str(ROOT))
@@ -158,6 +160,26 @@ def test_a_full_queue_refuses_new_reads_of_its_kind_only(origin, start_node):
     assert rows.result().body == NARROW.rows(SPARSE[1:7])
     assert [reply.result().status for reply in downloads + lookups] == [206] * 4 + [404] * 4
     assert get_rows(node, SPARSE[7:8]).body == NARROW.rows(SPARSE[7:8])
+
+
+def test_a_stalled_disk_gets_new_reads_refused_and_hits_served(origin, start_node, tmp_path):
+    faults = DiskFaults(tmp_path)
+    node = start_node(origin, max_queued_reads=4, table_fill_percent=0, env=faults.env)
+    origin.put("t.npy", NARROW)
+    operate(node, "warm", "m/t.npy")
+    node.restart()
+    assert get_rows(node, SPARSE[:1]).status == 200
+
+    rule = faults.add(node.disk, HANG, "read")
+    try:
+        waiting = in_parallel(lambda row: get_rows(node, [row]), SPARSE[1:5])
+        wait_until(lambda: node.metric("fills") == 4, "four reads to wait")
+        assert_refused(get_rows(node, SPARSE[5:6]), "the disk")
+        assert get_rows(node, SPARSE[:1]).body == NARROW.rows(SPARSE[:1])
+    finally:
+        faults.remove(rule)
+    assert b"".join(reply.result().body for reply in waiting) == NARROW.rows(SPARSE[1:5])
+    assert get_rows(node, SPARSE[5:6]).body == NARROW.rows(SPARSE[5:6])
 
 
 def test_the_queue_for_memory_is_bounded_too(start_origin, start_node):

@@ -52,6 +52,7 @@ class Scripted(http.server.BaseHTTPRequestHandler):
         self.rfile.read(int(self.headers["Content-Length"]))
         self.server.asked_at.append(time.monotonic())
         status, headers, body = self.server.replies.pop(0)
+        time.sleep(self.server.delay)
         self.send_response(status)
         for name, value in ({"Content-Length": len(body)} | headers).items():
             self.send_header(name, str(value))
@@ -66,7 +67,7 @@ class Scripted(http.server.BaseHTTPRequestHandler):
 @pytest.fixture
 def scripted():
     server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Scripted)
-    server.replies, server.asked_at = [], []
+    server.replies, server.asked_at, server.delay = [], [], 0
     server.url = f"http://127.0.0.1:{server.server_port}/m/plain.safetensors"
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     yield server
@@ -246,6 +247,13 @@ class TestFailures:
         assert scripted.asked_at[1] - scripted.asked_at[0] >= 0.99
         with pytest.raises(ns.OverloadedError, match="503"):
             table.rows([0, 1], timeout=2000)
+
+    def test_a_request_that_is_slow_everywhere_does_not_tour_the_nodes(self, ns, scripted):
+        names = [f"http://{n}@127.0.0.1:{scripted.server_port}" for n in range(10)]
+        table = ns.Table(scripted.url, nodes=names, discover=False, failover=0.04, timeout=600)
+        scripted.replies, scripted.delay = [reply()] * 30, 0.25
+        assert_same(table[[0, 1]], VECTORS[:2])
+        assert len(scripted.asked_at) <= len(names)
 
     def test_a_wrong_reply_is_never_handed_over(self, ns, scripted):
         table = ns.Table(scripted.url, discover=False, retries=0)

@@ -8,6 +8,8 @@
 
 #include "base/pool.h"
 #include "base/turns.h"
+#include "config/settings.h"
+#include "server/tables/offload.h"
 
 enum {
     EACH = 200
@@ -121,12 +123,44 @@ static void test_an_urgent_task_passes_bulk_that_fills_a_pool(void **state)
     assert_int_equal(sem_trywait(&bulk[4].started), 0);
 }
 
+static void leave_alone(struct offload *offload)
+{
+    (void)offload;
+}
+
+static void test_a_full_compute_queue_refuses_all_but_background_work(void **state)
+{
+    (void)state;
+    struct error err;
+    struct settings settings = {.max_queued_reads = 2};
+    struct node node = {.settings = &settings, .compute = pool_create("test", 1, &err)};
+    struct wake wake = {.loop = loop_create("test", &err)};
+    struct held_task first;
+    submit(node.compute, &first, PRIORITY_URGENT);
+    sem_wait(&first.started);
+
+    struct offload work[4];
+    for (size_t i = 0; i < COUNT_OF(work); i++) {
+        struct span out;
+        work[i] = (struct offload){.destroy = leave_alone};
+        offload_submit(&work[i], &node, wake, i < 3 ? PRIORITY_URGENT : PRIORITY_BACKGROUND);
+        assert_int_equal(offload_poll(&work[i], &out, &err), i == 2 ? FLOW_ERROR : FLOW_WAIT);
+        offload_close(&work[i]);
+    }
+    assert_int_equal(err.kind, ERROR_OVERLOAD);
+    assert_int_equal(pool_waiting(node.compute), 3);
+    sem_post(&first.released);
+    pool_destroy(node.compute);
+    loop_destroy(wake.loop);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_the_urgent_go_first_and_nobody_starves),
         cmocka_unit_test(test_each_limit_leaves_room_for_the_more_urgent),
         cmocka_unit_test(test_an_urgent_task_passes_bulk_that_fills_a_pool),
+        cmocka_unit_test(test_a_full_compute_queue_refuses_all_but_background_work),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

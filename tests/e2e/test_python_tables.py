@@ -104,7 +104,7 @@ class TestLookups:
             for ids in [300, [0, -1]]:
                 with pytest.raises(IndexError, match=r"out of range|negative"):
                     table[ids]
-            for ids in [1.0, [True], (1, 2), "a", 2**64]:
+            for ids in [1.0, [True], (1, 2), "a", 2**64, [[1, 2], [3]], np.ma.array([1], mask=[1])]:
                 with pytest.raises(ns.InvalidError):
                     table[ids]
         assert node.metric("connections_accepted_total") - before <= 2  # One is this question's.
@@ -167,6 +167,8 @@ class TestLookups:
         assert (found.release, found.missing["user"].any()) == ("v1", False)
         assert_same(found["user"], VECTORS[:40])
         assert_close(found["items"], VECTORS[None, 1:3].sum(1))
+        with pytest.raises(IndexError, match="look-up 'far': id 300"):
+            tables.lookup(lookups | {"far": ns.Lookup("plain.safetensors", tensor="a", ids=300)})
 
         assert "39 hot rows" in operate(node, "alias", "prod", "v2").stdout
         misses = node.metric("rows_total", result="miss")
@@ -321,6 +323,22 @@ class TestPacking:
             assert ns.pack(source, tmp_path / "t.safetensors") == (300, 12, 0)
             packed = (tmp_path / "t.safetensors").read_bytes()
             assert packed == (root / "keyed é.safetensors").read_bytes()
+
+    def test_no_row_is_lost_or_made_up_silently(self, ns, tmp_path):
+        folder, elsewhere, out = tmp_path / "parts", tmp_path / "else", tmp_path / "t.safetensors"
+        for place in folder, elsewhere:
+            place.mkdir()
+            pq.write_table(pa.table({"k": [place.name], "v": [[1.0]]}), place / "0.parquet")
+        (folder / "linked").symlink_to(elsewhere)
+        assert ns.pack(folder, out).rows == 2
+        (folder / "more").symlink_to(tmp_path / "gone")
+        with pytest.raises(FileNotFoundError, match="more"):
+            ns.pack(folder, out)
+        (elsewhere / "loop").symlink_to(folder)
+        with pytest.raises(ns.InvalidError, match="read already"):
+            ns.pack(folder, out)
+        with pytest.raises(ns.InvalidError, match="masked"):
+            ns.pack((["a"], np.ma.array([[1.0, 2.0]], mask=[[0, 1]])), out)
 
     def test_integer_keys_and_options(self, ns, tmp_path):
         numbers, paths = [2**64 - 1, 7, 7], [tmp_path / f"{n}.safetensors" for n in range(3)]

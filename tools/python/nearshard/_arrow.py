@@ -64,17 +64,25 @@ def choose_columns(schema: Any, key: str | None, vector: str | None) -> list[str
     return [_choose(schema, key, "key", _is_key), _choose(schema, vector, "vector", _is_vector)]
 
 
+def _files_below(folder: Path, seen: set[Path]) -> Iterator[Path]:
+    """As Spark does, it passes over names such as _SUCCESS, _temporary/ and .part-0.crc.
+
+    Path.rglob() would also pass over linked and unreadable folders, and so lose their rows.
+    """
+    if folder.resolve() in seen:
+        raise InvalidError(f"{folder} leads to a folder that has been read already")
+    seen.add(folder.resolve())
+    for entry in sorted(folder.iterdir()):
+        if entry.name[0] not in "._":
+            yield from _files_below(entry, seen) if entry.is_dir() else [entry]
+
+
 def _parquet_files(path: Path) -> list[Path]:
-    """As Spark does, it passes over names such as _SUCCESS, _temporary/ and .part-0.crc."""
     if not path.exists():
         raise NotFoundError(f"there is no file or folder {path}")
     if not path.is_dir():
         return [path]
-    files = sorted(
-        file
-        for file in path.rglob("*")
-        if file.is_file() and not any(part[0] in "._" for part in file.relative_to(path).parts)
-    )
+    files = list(_files_below(path, set()))
     if not files:
         raise NotFoundError(f"{path} holds no Parquet files")
     return files

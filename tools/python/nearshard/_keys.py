@@ -9,13 +9,23 @@ from numpy.typing import NDArray
 from ._errors import InvalidError
 
 
-def as_array(values: Any) -> NDArray[Any]:
+def plain_array(values: Any, what: str, dtype: Any = None) -> NDArray[Any]:
+    """np.asarray() alone would take whatever lies under a mask for a value."""
+    if type(values) not in (np.ndarray, list) and np.ma.isMA(values) and np.ma.is_masked(values):
+        raise InvalidError(f"some of {what} are masked; fill them in or leave them out")
+    try:
+        return np.asarray(values, dtype)
+    except ValueError as error:
+        raise InvalidError(f"{what} differ in length or kind: {error}") from None
+
+
+def as_array(values: Any, what: str = "the keys") -> NDArray[Any]:
     """NumPy would turn [1, "a"] into texts, [-1, 2**63] into floats, and drop a final NUL."""
     if hasattr(values, "__array__"):
-        return np.asarray(values)
+        return plain_array(values, what)
     if not isinstance(values, str | bytes | list | tuple) and hasattr(values, "__iter__"):
         values = list(values)
-    return np.array(values, dtype=object)
+    return plain_array(values, what, object)
 
 
 def encode_key(key: object, position: int) -> bytes:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ._errors import InvalidError, MissingKeyError, OutOfRangeError
 from ._frameworks import Framework, Memory, type_name_of
-from ._keys import TextKeys, as_array, encode_key
+from ._keys import TextKeys, as_array, encode_key, plain_array
 from ._library import Handle, check, library
 from ._model import TensorInfo
 from ._options import c_string
@@ -44,7 +44,8 @@ class Lookup:
 
 
 def _positions(values: Any, name: str) -> NDArray[Any]:
-    array = np.asarray(values) if isinstance(values, int | list | tuple) else as_array(values)
+    convert = plain_array if isinstance(values, int | list | tuple) else as_array
+    array = convert(values, f"the {name}")
     if array.dtype == object:
         array = np.array(array.tolist())
     if array.size and array.dtype.kind not in "iu":
@@ -121,7 +122,7 @@ class Pending:
             offsets = _positions(wish.offsets, "offsets")
         else:
             raise InvalidError(f"offsets go with a flat list, not with one of shape {shape}")
-        weights = None if wish.weights is None else np.asarray(wish.weights, np.float32)
+        weights = None if wish.weights is None else plain_array(wish.weights, "the weights", "f4")
         if weights is not None and weights.shape != shape:
             raise InvalidError(f"the weights have the shape {weights.shape} instead of {shape}")
         data = None if weights is None else weights.tobytes()

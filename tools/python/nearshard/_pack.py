@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from . import _arrow
 from ._errors import InvalidError
 from ._frameworks import type_name_of
-from ._keys import TextKeys, as_array
+from ._keys import TextKeys, as_array, plain_array
 from ._library import allocated, check, library, run_interruptibly
 from ._options import Location, c_string, set_options
 
@@ -89,11 +89,8 @@ class _Packing:
             self._write(*_arrow.convert(batch, *self._columns, self.rows, self.width))
 
     def _add_arrays(self, keys: Any, vectors: Any) -> None:
-        keys = as_array(keys)
-        try:
-            vectors = np.asarray(vectors)
-        except ValueError:
-            raise InvalidError(f"the vectors from row {self.rows} on differ in length") from None
+        keys = as_array(keys, f"the keys from row {self.rows} on")
+        vectors = plain_array(vectors, f"the vectors from row {self.rows} on")
         if keys.size == vectors.size == 0:
             return
         if keys.ndim != 1 or vectors.ndim != 2 or len(keys) != len(vectors):

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ._errors import InvalidError, OutOfRangeError
+from ._errors import Error, InvalidError, OutOfRangeError
 from ._frameworks import Framework
 from ._library import Handle, check, library
 from ._lookup import Lookup, Pending, add_lookup, describe
@@ -134,7 +135,16 @@ class Tables(_Client):
 
     def lookup(self, lookups: Mapping[str, Lookup], *, timeout: float | None = None) -> Reply:
         """Makes up to 256 look-ups in one request. An alias is resolved once for them all."""
-        return self._fetch(lookups, timeout)
+        try:
+            return self._fetch(lookups, timeout)
+        except Error as error:
+            # The node knows the look-ups by their numbers.
+            names = {f"look-up '{n}'": f"look-up {name!r}" for n, name in enumerate(lookups)}
+            message = re.sub(
+                r"look-up '\d+'", lambda at: names.get(at[0], at[0]), str(error), count=1
+            )
+            error.args = (message,)
+            raise
 
 
 class Table(_Client):

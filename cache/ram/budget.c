@@ -2,7 +2,12 @@
 
 #include <malloc.h>
 
+#include "base/clock.h"
 #include "base/metrics.h"
+
+/* Each thread's arena keeps the most that it ever held, so the heap can grow while its use is
+ * level: pieces leave one arena and their successors come from another. */
+#define TRIM_INTERVAL_MS (30 * SECOND_MS)
 
 enum {
     ALL_USES = (1 << RAM_USE_COUNT) - 1
@@ -161,8 +166,10 @@ void budget_trim_heap(struct budget *budget)
     uint64_t heap =
         budget->used[RAM_SMALL] + budget->used[RAM_METADATA] + budget->used[RAM_REPLIES];
     budget->heap_peak = max_u64(budget->heap_peak, heap);
-    if (budget->heap_peak - heap > 16 * MIB) {
+    uint64_t now = clock_ms();
+    if (budget->heap_peak - heap > 16 * MIB || now - budget->trimmed_at > TRIM_INTERVAL_MS) {
         malloc_trim(0);
+        budget->trimmed_at = now;
         budget->heap_peak = heap;
     }
 }

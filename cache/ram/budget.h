@@ -40,7 +40,7 @@ struct budget {
     struct evictor evictors[RAM_USE_COUNT]; /* Set before the budget is shared. */
     _Atomic uint64_t reused_blocks; /* Bytes of blocks that were kept for being read again. */
     _Atomic int64_t rows_read_at;   /* By clock_wall_ms(), roughly. */
-    uint64_t heap_peak;
+    uint64_t heap_peak, trimmed_at;
 };
 
 /* Evicts to make room, so hold no lock of the cache. False, with nothing reserved, if it cannot. */

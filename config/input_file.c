@@ -250,6 +250,10 @@ static bool report_syntax(const struct file *file, const yaml_parser_t *parser)
     size_t line = parser->problem_mark.line + 1;
     const char *advice = "indent with spaces, not tabs, and quote a value that has ': ' or starts "
                          "with a symbol";
+    const char *fence = strstr(file->content.data, "```");
+    if (fence && line_at(file, (size_t)(fence - file->content.data)) == line)
+        return error_set(file->err, ERROR_INVALID, "%s, line %zu: a Markdown fence; remove it",
+                         file->input->file, line);
     if (parser->error == YAML_READER_ERROR) {
         line = line_at(file, parser->problem_offset);
         advice = "save the file as UTF-8 text";

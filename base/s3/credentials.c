@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/json_tree.h"
 #include "base/s3/profile.h"
 #include "base/s3/xml.h"
 #include "base/secret.h"
@@ -159,9 +160,10 @@ static struct text member(const json_t *object, const char *name)
 static bool take_from_json(struct finding *finding)
 {
     struct text body = buffer_text(&finding->call.body);
-    json_t *reply = json_loadb(body.data, body.length, 0, NULL);
+    json_t *reply = json_tree_parse(body, 0, ERROR_UPSTREAM, finding->err);
     if (!reply)
-        return error_set(finding->err, ERROR_UPSTREAM, "its reply is not JSON");
+        return finding->err->kind == ERROR_UPSTREAM &&
+               error_set(finding->err, ERROR_UPSTREAM, "its reply is not JSON");
     take_expiry(finding, member(reply, "Expiration"));
     bool ok = take_keys(finding, member(reply, "AccessKeyId"), member(reply, "SecretAccessKey"),
                         member(reply, "Token"));

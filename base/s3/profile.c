@@ -11,18 +11,31 @@ const char *aws_variable(const char *name)
     return value && *value ? value : NULL;
 }
 
+/* Text copied from a page has no-break spaces, which AWS's own tools pass over too. */
+static struct text trimmed(struct text text)
+{
+    const struct text space = TEXT("\u00a0");
+    for (;;) {
+        text = text_trim(text);
+        if (text_ends_with(text, space))
+            text.length -= space.length;
+        else if (!text_skip(&text, space))
+            return text;
+    }
+}
+
 static struct text without_comment(struct text line)
 {
     for (size_t i = 0; i < line.length; i++)
         if ((line.data[i] == '#' || line.data[i] == ';') &&
             (i == 0 || line.data[i - 1] == ' ' || line.data[i - 1] == '\t'))
             line.length = i;
-    return text_trim(line);
+    return trimmed(line);
 }
 
 static struct text unquoted(struct text value)
 {
-    value = text_trim(value);
+    value = trimmed(value);
     bool is_quoted = value.length >= 2 && (value.data[0] == '"' || value.data[0] == '\'') &&
                      value.data[value.length - 1] == value.data[0];
     return is_quoted ? (struct text){value.data + 1, value.length - 2} : value;
@@ -71,7 +84,7 @@ bool aws_profile_parse(struct aws_profile *profile, struct text file)
         if (text_skip(&line, TEXT("[")))
             is_found |= is_inside = opens_profile(line, profile->name);
         else if (is_inside && text_split(&line, '=', &key) && unquoted(line).length > 0)
-            take_setting(profile, text_trim(key), unquoted(line));
+            take_setting(profile, trimmed(key), unquoted(line));
     }
     return is_found;
 }

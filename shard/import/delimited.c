@@ -16,28 +16,29 @@ static size_t record_score(const struct record *record)
     return record->count > 1 ? 1 + max_u64(numbers, longest) : 0;
 }
 
-uint64_t delimited_score(struct importer *importer, struct lines sample, char delimiter)
+bool delimited_score(struct importer *importer, struct lines sample, char delimiter,
+                     uint64_t *score)
 {
     /* Quotes are judged later, and here a stray one would hide the lines after it. */
     struct import_options unquoted = {.no_quotes = true};
     struct record record = {.delimiter = delimiter};
-    struct error ignored;
-    uint64_t score = 0;
+    struct error fault = {0};
+    *score = 0;
     for (size_t i = 0; i < SAMPLE_LINES; i++) {
         struct lines before = sample;
         record.options = importer->options;
-        enum flow flow = record_next(&record, &sample, &ignored);
-        if (flow == FLOW_ERROR) {
+        enum flow flow = record_next(&record, &sample, &fault);
+        if (flow == FLOW_ERROR && fault.kind != ERROR_OVERLOAD) {
             sample = before;
             record.options = &unquoted;
-            flow = record_next(&record, &sample, &ignored);
+            flow = record_next(&record, &sample, &fault);
         }
         if (flow != FLOW_DATA)
             break;
-        score += record_score(&record);
+        *score += record_score(&record);
     }
     record_free(&record);
-    return score;
+    return fault.kind != ERROR_OVERLOAD || error_no_memory(importer->err);
 }
 
 /* As where files that each have a header were joined. */

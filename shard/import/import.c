@@ -62,7 +62,9 @@ static bool import_by_content(struct importer *importer)
     char best = ',', rival = 0;
     uint64_t best_score = 0;
     for (const char *delimiter = "\t;,|"; *delimiter; delimiter++) {
-        uint64_t score = delimited_score(importer, sample, *delimiter);
+        uint64_t score;
+        if (!delimited_score(importer, sample, *delimiter, &score))
+            return false;
         if (score > best_score) {
             best = *delimiter;
             best_score = score;

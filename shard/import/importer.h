@@ -57,8 +57,10 @@ bool import_words(struct importer *importer);
 bool import_json_lines(struct importer *importer);
 bool import_npy(struct importer *importer);
 
-/* How strongly the sample suggests that form: about how many numbers it would then hold. */
-uint64_t delimited_score(struct importer *importer, struct lines sample, char delimiter);
+/* How strongly the sample suggests that form: about how many numbers it would then hold.
+ * The first fails only for want of memory. */
+bool delimited_score(struct importer *importer, struct lines sample, char delimiter,
+                     uint64_t *score);
 uint64_t words_score(struct lines sample);
 
 int shown_length(struct text text);

@@ -255,7 +255,9 @@ def test_id_files_as_people_save_them(node, origin, tmp_path):
         b'\xef\xbb\xbf"row_id"\r\n7;\r\n\r\n# hot\r\n"1234"',
         "7\r\n1234\r\n".encode("utf-16"),
         b"7.0\n1.234000000000000000e+03\n",
+        b"sep=;\r\nid\r\n7\r\n1234\r\n",
         b"[7,\n 1234]",
+        b"[7.0, 1234.0]",
         b'{"ids": ["7", "1234"]}',
         as_npy(np.array([7, 1234], "<i4")),
     ]
@@ -268,6 +270,9 @@ def test_id_files_as_people_save_them(node, origin, tmp_path):
         b"1.23457E+11": "line 1: '1.23457E+11'",
         b"id\n-1": "line 2: '-1'",
         b"id\n": "holds no ids",
+        b'"id","count"\n7,1': "line 1 names several columns",
+        b"[7, 1.5]": "item 2: it is not a whole number",
+        b"[7,\n8,\n]": "line 3 is not valid JSON",
         as_npy(np.array([1, -1], "<i2")): "item 2: an id is negative",
         as_npy(np.array([1.0])): "as integers",
     }

@@ -1,6 +1,7 @@
 /* Lists of row ids. What could be read in two ways is refused, as it would warm the wrong rows. */
 #include <ctype.h>
 #include <endian.h>
+#include <math.h>
 
 #include "shard/format/tensor_file.h"
 #include "tools/command/list_file.h"
@@ -84,12 +85,27 @@ static bool is_column_name(struct text line)
     return !next_word(&line, &word);
 }
 
+/* Such as "id,count". */
+static bool names_columns(struct text line)
+{
+    struct text first, second;
+    return next_word(&line, &first) && is_column_name(first) &&
+           memchr(",;\t\"", line.length ? line.data[0] : 0, 4) && next_word(&line, &second) &&
+           is_column_name(second);
+}
+
 static bool add_lines(json_t *ids, struct text rest, struct error *err)
 {
     size_t lines = 0;
     size_t crowded = 0; /* The first line with several ids. */
     struct text line;
     for (size_t number = 0; list_file_next_line(&rest, &line, &number);) {
+        if (number == 1 && line.length <= strlen("sep=,") && text_skip(&line, TEXT("sep=")))
+            continue; /* For Excel. */
+        if (lines == 0 && names_columns(line))
+            return error_set(err, ERROR_INVALID,
+                             "line %zu names several columns; save the one with the ids alone",
+                             number);
         size_t before = json_array_size(ids);
         if (!(lines == 0 && is_column_name(line)) && !add_words(ids, line, err))
             return error_wrap(err, "line %zu", number);
@@ -105,6 +121,17 @@ static bool add_lines(json_t *ids, struct text rest, struct error *err)
     return true;
 }
 
+/* Also 12.0, as pandas writes a column with gaps, where a double holds it exactly. */
+static bool id_from_json(const json_t *item, uint64_t *id)
+{
+    if (json_is_string(item))
+        return text_to_u64(text_of(json_string_value(item)), id);
+    double real = json_real_value(item);
+    bool is_whole = json_is_real(item) && real >= 0 && real < 0x1p53 && real == floor(real);
+    *id = is_whole ? (uint64_t)real : (uint64_t)json_integer_value(item);
+    return is_whole || json_is_integer(item);
+}
+
 static bool add_json(json_t *ids, struct text text, struct error *err)
 {
     json_t *value = list_file_parse_json(text, err);
@@ -112,9 +139,8 @@ static bool add_json(json_t *ids, struct text text, struct error *err)
     bool ok = value && (json_is_array(list) ||
                         error_set(err, ERROR_INVALID, "write [1, 2] or {\"ids\": [1, 2]}"));
     for (size_t i = 0; ok && i < json_array_size(list); i++) {
-        const json_t *item = json_array_get(list, i);
-        uint64_t id = (uint64_t)json_integer_value(item);
-        ok = json_is_integer(item) || text_to_u64(text_of(json_string_value(item)), &id) ||
+        uint64_t id = 0;
+        ok = id_from_json(json_array_get(list, i), &id) ||
              error_set(err, ERROR_INVALID, "it is not a whole number");
         ok = (ok && append_id(ids, id, err)) || error_wrap(err, "item %zu", i + 1);
     }

@@ -110,6 +110,10 @@ static void sow(void)
     seed(parse_table, TEXT("1h\n\xff\xfe"
                            "a\0,\0"
                            "1\0\n\0"));
+    /* Without the memory to try commas, this was taken for GloVe. */
+    seed_refused(parse_table, TEXT("b\n2\xb3 3\nthe1.234,5 0\xaa.g1\xca"
+                                   "0.\xff"
+                                   "2 0."));
     seed(parse_keys, TEXT("\na\n\nb\n"));
     seed(parse_keys, TEXT("clK\nn,id\n1,a\n2,\"b\"\n"));
     seed(parse_keys, TEXT("\n\x93NUMPY\1\0\x36\0{'descr':'<i2','fortran_order':False,'shape':(2,)} "

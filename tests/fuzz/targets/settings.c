@@ -1,4 +1,4 @@
-/* What operators write: settings, manifests, id lists, tokens and AWS profiles. */
+/* What operators write: settings, manifests, id and key lists, tokens and AWS profiles. */
 #include "config/settings.h"
 #include "base/s3/profile.h"
 #include "base/secret.h"
@@ -66,6 +66,19 @@ static bool parse_ids(struct text input)
     return true;
 }
 
+static bool parse_keys(struct text input)
+{
+    struct error err = {0};
+    json_t *keys = keys_read(as_file(input), &err);
+    if (!keys)
+        return refused(&err);
+    for (size_t i = 0; i < json_array_size(keys); i++)
+        REQUIRE(json_string_length(json_array_get(keys, i)) > 0);
+    observe_json(keys);
+    json_decref(keys);
+    return true;
+}
+
 static bool parse_token(struct text input)
 {
     struct error err = {0};
@@ -116,6 +129,7 @@ static void sow(void)
     seed(
         parse_ids,
         TEXT("\x93NUMPY\1\0\x36\0{'descr':'<i2','fortran_order':False,'shape':(2,)}   \n\1\0\2\0"));
+    seed(parse_keys, TEXT("a b\r\n\r\n007\r\n"));
     seed(parse_token, TEXT("\xef\xbb\xbf# ours\r\n abc.def \r\n"));
     seed(parse_profile,
          TEXT("[default]\nregion=a\n[profile p] ; ours\naws_access_key_id = \"A\" # b\n"));
@@ -123,7 +137,7 @@ static void sow(void)
 
 const struct fuzz_target settings_target = {
     "settings",
-    {parse_file, parse_flags, parse_manifest, parse_ids, parse_token, parse_profile},
+    {parse_file, parse_flags, parse_manifest, parse_ids, parse_token, parse_profile, parse_keys},
     sow,
     "origins: peers: url: name: headers: endpoint: region: etcd: discover: advertise: "
     "cors_origins: "

@@ -204,6 +204,8 @@ static bool decode_ranges(struct decoder *in, struct plan_file *file, struct err
         if (!is_within(ranges[i], file->size) || ranges[i].offset < end)
             return damaged(err);
         end = ranges[i].offset + ranges[i].length;
+        if (ranges[i].offset % CHUNK_SIZE != 0 || (end % CHUNK_SIZE != 0 && end != file->size))
+            return damaged(err);
         file->bytes += ranges[i].length;
     }
     return true;

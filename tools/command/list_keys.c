@@ -10,8 +10,10 @@ static json_t *split_keys(struct text text, char separator, struct error *err)
         key = text_trim(key);
         if (key.length > 0 && json_array_append_new(keys, json_stringn(key.data, key.length))) {
             json_decref(keys);
-            error_set(err, ERROR_INVALID, "%s %zu is not UTF-8", separator == ',' ? "key" : "line",
-                      number);
+            if (separator == ',')
+                error_set(err, ERROR_INVALID, "key %zu is not UTF-8", number);
+            else
+                error_no_memory(err); /* A file's text was checked. */
             return NULL;
         }
     }

@@ -137,6 +137,20 @@ static bool parse_document(struct text input)
     return true;
 }
 
+/* With a range that is not whole chunks, a plan's blocks would hold more bytes than it says. */
+static void seed_part_of_chunk(const struct plan *plan)
+{
+    struct buffer bytes = {0};
+    buffer_append_text(&bytes, plan->encoded);
+    uint64_t range[] = {0, htole64(CHUNK_SIZE)};
+    char *found = memmem(bytes.data, bytes.length, range, sizeof range);
+    REQUIRE(found);
+    range[1] = htole64(1);
+    memcpy(found, range, sizeof range);
+    seed_refused(parse_plan, buffer_text(&bytes));
+    buffer_free(&bytes);
+}
+
 static void sow(void)
 {
     struct object *object = fuzz_object("from/there", 2 * BLOCK_SIZE + 10);
@@ -164,6 +178,7 @@ static void sow(void)
     struct document *document = document_create(DOCUMENT_RELEASE, "v1", &err);
     REQUIRE(plan && document);
     seed(parse_plan, plan->encoded);
+    seed_part_of_chunk(plan);
 
     document->revision = 7;
     document->fields = json_pack("{s:s, s:[i]}", "release", "v0", "list", 1);

@@ -70,7 +70,9 @@ static void parse_member(struct parser *parser, json_t *object, unsigned depth)
     char *name = strndup(key.data, key.length);
     if (!name) {
         lack_memory(scan);
-    } else if (strlen(name) != key.length) {
+        return;
+    }
+    if (strlen(name) != key.length) {
         refuse(scan, "a key has a NUL character");
     } else if (parser->flags & JSON_REJECT_DUPLICATES && json_object_get(object, name)) {
         error_set(scan->err, scan->kind, "the key \"%.60s\" is given twice", name);

@@ -89,9 +89,8 @@ static bool is_column_name(struct text line)
 static bool names_columns(struct text line)
 {
     struct text first, second;
-    return next_word(&line, &first) && is_column_name(first) &&
-           memchr(",;\t\"", line.length ? line.data[0] : 0, 4) && next_word(&line, &second) &&
-           is_column_name(second);
+    return next_word(&line, &first) && is_column_name(first) && !text_skip(&line, TEXT(" ")) &&
+           next_word(&line, &second) && is_column_name(second);
 }
 
 static bool add_lines(json_t *ids, struct text rest, struct error *err)

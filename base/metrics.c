@@ -39,13 +39,17 @@ void metric_set(enum metric metric, int64_t value)
     metric_add(metric, value - metric_value(metric));
 }
 
+void metrics_render_head(struct buffer *out, const char *name, const char *type, const char *help)
+{
+    buffer_printf(out, "# HELP %s %s\n# TYPE %s %s\n", name, help, name, type);
+}
+
 void metrics_render(struct buffer *out)
 {
     for (enum metric metric = 0; metric < METRIC_COUNT; metric++) {
         const struct metric_spec *spec = &specs[metric];
         if (spec->help[0])
-            buffer_printf(out, "# HELP %s %s\n# TYPE %s %s\n", spec->name, spec->help, spec->name,
-                          spec->type);
+            metrics_render_head(out, spec->name, spec->type, spec->help);
         buffer_append_text(out, text_of(spec->name));
         if (spec->labels[0])
             buffer_printf(out, "{%s}", spec->labels);

@@ -17,5 +17,7 @@ void metric_set(enum metric metric, int64_t value);
 int64_t metric_value(enum metric metric);
 /* Appends every metric in Prometheus's text format. */
 void metrics_render(struct buffer *out);
+/* What comes before the samples of one name. */
+void metrics_render_head(struct buffer *out, const char *name, const char *type, const char *help);
 
 #endif

@@ -57,6 +57,10 @@
     X(DISK_WRITES_PENDING, gauge, "disk_writes_pending", "", "Writes waiting for a disk") \
     X(DISK_WRITTEN_BYTES, counter, "disk_written_bytes_total", "", "Object bytes written to disk") \
     X(DISK_ERRORS, counter, "disk_errors_total", "", "Disk calls that failed") \
+    X(DISK_SKIPPED_BYTES, counter, "disk_skipped_bytes_total", "", "Object bytes served without being stored, for lack of room, write budget or a working disk") \
+    X(DISK_CALLS_STUCK, gauge, "disk_calls_stuck", "", "Threads left behind in a disk that hangs") \
+    X(SCRUBS_PINNED, counter, "disk_scrubs_total", "data=\"pinned\"", "Passes of the scrub that have ended") \
+    X(SCRUBS_UNPINNED, counter, "disk_scrubs_total", "data=\"unpinned\"", "") \
     X(CHECKSUM_FAILURES_DISK, counter, "checksum_failures_total", "source=\"disk\"", "Reads discarded as damaged") \
     X(CHECKSUM_FAILURES_PEER, counter, "checksum_failures_total", "source=\"peer\"", "") \
     X(EVICTIONS_RAM, counter, "evictions_total", "tier=\"ram\"", "Entries evicted") \
@@ -83,6 +87,22 @@
     X(PEER_BYTES, counter, "peer_bytes_total", "", "Object bytes received from peers") \
     X(PEER_FAILOVERS, counter, "peer_failovers_total", "", "Times that an owner was passed over") \
     X(PEER_HEDGES, counter, "peer_hedges_total", "", "Slow reads also sent to another owner")
+
+/* These have a sample for each disk, and are named by their field of struct disk_report. */
+#define DISK_STATE_METRIC(X) \
+    X(state, gauge, "per_disk_state", "disk,class,path,state", "1 for the state that a disk is in: ok, full, budget_spent, failed or hung")
+#define DISK_COUNTS(X) \
+    X(size_bytes, gauge, "per_disk_size_bytes", "disk,class,path", "Its size, or less if its file system has no room for that") \
+    X(used_bytes, gauge, "per_disk_used_bytes", "disk,class,path", "What it holds") \
+    X(pinned_bytes, gauge, "per_disk_pinned_bytes", "disk,class,path", "What is set aside on it for releases and warm-ups") \
+    X(written_today_bytes, gauge, "per_disk_written_today_bytes", "disk,class,path", "Written to it since midnight UTC, over restarts") \
+    X(daily_budget_bytes, gauge, "per_disk_daily_budget_bytes", "disk,class,path", "Its daily write budget, or 0 for none") \
+    X(written_bytes, counter, "per_disk_written_bytes_total", "disk,class,path", "Written to it, with records and moves") \
+    X(scrubbed_bytes, counter, "per_disk_scrubbed_bytes_total", "disk,class,path", "Read back from it by the scrub") \
+    X(errors, counter, "per_disk_errors_total", "disk,class,path", "Its calls that failed") \
+    X(checksum_failures, counter, "per_disk_checksum_failures_total", "disk,class,path", "Its reads that were discarded as damaged") \
+    X(outages, counter, "per_disk_outages_total", "disk,class,path", "Times that it was taken out of service") \
+    X(segments_received, counter, "per_disk_segments_received_total", "disk,class,path", "Segments moved to it from the other class")
 /* clang-format on */
 
 #endif

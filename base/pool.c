@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+#include "base/buffer.h"
 #include "base/clock.h"
 #include "base/turns.h"
 
@@ -17,9 +18,20 @@ struct pool {
     size_t beside_urgent;
     uint64_t urgent_until_ms;
     bool stopping;
+    const char *name;
+    struct buffer replaced; /* Of pthread_t. */
     size_t thread_count;
     pthread_t threads[];
 };
+
+struct worker {
+    struct pool *pool;
+    pthread_t thread;
+    enum priority priority; /* Of its task. */
+    bool is_replaced;
+};
+
+static _Thread_local struct worker own_worker;
 
 static struct turn_limits limits_now(const struct pool *pool)
 {
@@ -33,6 +45,7 @@ static struct turn_limits limits_now(const struct pool *pool)
 static void *work(void *argument)
 {
     struct pool *pool = argument;
+    own_worker = (struct worker){.pool = pool, .thread = pthread_self()};
     pthread_mutex_lock(&pool->lock);
     for (;;) {
         enum priority priority;
@@ -44,6 +57,7 @@ static void *work(void *argument)
             continue;
         }
         pool->waiting--;
+        own_worker.priority = priority;
         /* The limit may have risen since those behind it were queued. */
         bool has_more =
             priority != PRIORITY_URGENT && !list_is_empty(&pool->turns.queues[priority]);
@@ -53,6 +67,8 @@ static void *work(void *argument)
         struct task *task = CONTAINER_OF(link, struct task, link);
         task->run(task);
         pthread_mutex_lock(&pool->lock);
+        if (own_worker.is_replaced)
+            break;
         pool->turns.running[priority]--;
         if (priority == PRIORITY_URGENT)
             pool->urgent_until_ms = clock_ms() + URGENCY_LASTS_MS;
@@ -70,6 +86,7 @@ struct pool *pool_create(const char *name, size_t threads, struct error *err)
     }
     pthread_mutex_init(&pool->lock, NULL);
     pthread_cond_init(&pool->has_work, NULL);
+    pool->name = name;
     turns_init(&pool->turns);
     pool->limits = (struct turn_limits){threads, threads, threads};
     pool->beside_urgent = threads;
@@ -92,6 +109,12 @@ void pool_destroy(struct pool *pool)
     pthread_mutex_unlock(&pool->lock);
     for (size_t i = 0; i < pool->thread_count; i++)
         pthread_join(pool->threads[i], NULL);
+    for (size_t at = 0; at < pool->replaced.length; at += sizeof(pthread_t)) {
+        pthread_t thread;
+        memcpy(&thread, pool->replaced.data + at, sizeof thread);
+        pthread_join(thread, NULL);
+    }
+    buffer_free(&pool->replaced);
     pthread_cond_destroy(&pool->has_work);
     pthread_mutex_destroy(&pool->lock);
     free(pool);
@@ -129,5 +152,30 @@ void pool_favour_urgent(struct pool *pool, size_t beside_urgent)
     pthread_mutex_lock(&pool->lock);
     pool->limits.not_urgent = turns_beside_reserve(pool->limits.all, 4);
     pool->beside_urgent = beside_urgent;
+    pthread_mutex_unlock(&pool->lock);
+}
+
+struct worker *pool_own_worker(void)
+{
+    return &own_worker;
+}
+
+void pool_replace_worker(struct worker *worker)
+{
+    struct pool *pool = worker->pool;
+    pthread_mutex_lock(&pool->lock);
+    size_t slot = 0;
+    while (!pthread_equal(pool->threads[slot], worker->thread))
+        slot++;
+    char *kept = pool->stopping ? NULL : buffer_extend(&pool->replaced, sizeof(pthread_t));
+    pthread_t fresh;
+    if (kept && thread_start(&fresh, pool->name, work, pool, &(struct error){0})) {
+        memcpy(kept, &worker->thread, sizeof(pthread_t));
+        pool->threads[slot] = fresh;
+        pool->turns.running[worker->priority]--;
+        worker->is_replaced = true;
+    } else if (kept) {
+        pool->replaced.length -= sizeof(pthread_t);
+    }
     pthread_mutex_unlock(&pool->lock);
 }

@@ -23,4 +23,10 @@ size_t pool_waiting(const struct pool *pool);
  * ahead in a device's own queue. */
 void pool_favour_urgent(struct pool *pool, size_t beside_urgent);
 
+/* For a task: the thread that runs it. */
+struct worker *pool_own_worker(void);
+/* Any thread, once, while that task is stuck. Starts a thread in its place if it can. The stuck one
+ * ends with its task, and pool_destroy() still waits for it. The pool's name must be a literal. */
+void pool_replace_worker(struct worker *worker);
+
 #endif

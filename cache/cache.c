@@ -11,6 +11,7 @@
 #include "cache/prefetch.h"
 #include "cache/purges.h"
 #include "cache/ram/rows.h"
+#include "cache/ram/slabs.h"
 #include "cache/throttle.h"
 
 #define HOUSEKEEPING_MS 100
@@ -36,7 +37,9 @@ static bool open_ram(struct cache *cache, struct error *err)
 {
     cache->budget.limit = cache->settings->ram;
     metric_set(METRIC_RAM_LIMIT, (int64_t)cache->budget.limit);
-    cache->slabs = slabs_create(cache->budget.limit + OVERDRAFT_MOST, err);
+    /* Each reader may leave a slab behind in a disk that hangs. */
+    cache->slabs = slabs_create(
+        cache->budget.limit + OVERDRAFT_MOST + cache->settings->disk_threads * SLAB_SIZE, err);
     if (!cache->slabs)
         return false;
     cache->rows = rows_create(&cache->budget, cache->slabs);
@@ -50,7 +53,7 @@ static bool open_disks(struct cache *cache, struct error *err)
     const struct settings *settings = cache->settings;
     if (settings->disk.count == 0)
         return true;
-    if (!(cache->store = store_open(&settings->disk, &cache->budget, err)) ||
+    if (!(cache->store = store_open(settings, &cache->budget, err)) ||
         !(cache->disk_readers = pool_create("disk-read", settings->disk_threads, err)))
         return false;
     pool_favour_urgent(cache->disk_readers, BULK_READS_BESIDE_ROWS * settings->disk.count);
@@ -105,7 +108,7 @@ struct cache *cache_open(const struct settings *settings, struct error *err)
     kept_init(&cache->kept_blocks, &cache->budget, RAM_BLOCKS);
     kept_init(&cache->kept_small, &cache->budget, RAM_SMALL);
     if (open_ram(cache, err) && open_disks(cache, err) &&
-        (cache->purges = purges_open(settings, err)) && open_origins(cache, err) &&
+        (cache->purges = purges_open(settings, cache->store, err)) && open_origins(cache, err) &&
         start_background(cache, err))
         return cache;
     cache_close(cache);

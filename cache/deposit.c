@@ -90,10 +90,12 @@ static enum flow write_next(struct deposit *deposit)
     if (flow != FLOW_DATA)
         return flow;
     ref_retain(&deposit->ref);
+    ref_retain(&piece->ref);
     store_write(deposit->version->cache->store, deposit->version, offset,
                 (struct span){.data = piece->bytes + (offset - piece->offset),
                               .length = stop - offset,
-                              .owner = &deposit->ref});
+                              .owner = &piece->ref},
+                &deposit->ref);
     deposit->written++;
     return FLOW_DATA;
 }

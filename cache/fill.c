@@ -6,6 +6,7 @@
 #include "cache/disk/store.h"
 #include "cache/parts.h"
 #include "cache/purges.h"
+#include "cache/ram/slabs.h"
 #include "cache/throttle.h"
 #include "cache/waiter.h"
 
@@ -137,14 +138,15 @@ static bool is_worth_keeping(const struct fill_state *state, bool is_on_disk)
     }
 }
 
-void piece_store(struct piece *piece)
+bool piece_store(struct piece *piece)
 {
     struct store *store = piece->version->cache->store;
     if (!store)
-        return;
+        return false;
     ref_retain(&piece->ref);
-    store_write(store, piece->version, piece->offset,
-                (struct span){.data = piece->bytes, .length = piece->ready, .owner = &piece->ref});
+    return store_write(
+        store, piece->version, piece->offset,
+        (struct span){.data = piece->bytes, .length = piece->ready, .owner = &piece->ref}, NULL);
 }
 
 static void keep(struct fill_state *state)
@@ -153,10 +155,8 @@ static void keep(struct fill_state *state)
     struct version *version = piece->version;
     struct cache *cache = version->cache;
     bool is_on_disk = piece->tier == TIER_DISK;
-    if (!is_on_disk && !piece->is_foreign) {
-        piece_store(piece);
-        is_on_disk = cache->store != NULL;
-    }
+    if (!is_on_disk && !piece->is_foreign)
+        is_on_disk = piece_store(piece);
     if (!version_is_obsolete(version) && is_worth_keeping(state, is_on_disk))
         kept_add(piece_is_large(piece) ? &cache->kept_blocks : &cache->kept_small, piece,
                  piece_cost(piece));
@@ -260,6 +260,49 @@ static void send_to_source(struct list *fills)
         fills_ask_origin(version, &onward);
 }
 
+static void pass_disk_by(struct fill_state *state)
+{
+    --*tally_of(state);
+    state->plan.try_disk = false;
+    ++*tally_of(state);
+    struct list alone;
+    list_init(&alone);
+    list_append(&alone, &state->fill.link);
+    fill_set_tier(&state->fill, TIER_ORIGIN);
+    send_to_source(&alone);
+}
+
+struct disk_read {
+    struct rescue rescue;
+    struct fill_state *state;
+    struct worker *worker;
+    /* After a rescue, one of these keeps the memory that the read may still write to. */
+    uint8_t *slab;
+    struct piece *piece;
+};
+
+static void rescue_fill(struct rescue *rescue)
+{
+    static const struct error no_room = {ERROR_OVERLOAD, "a disk hangs, and memory is short"};
+    struct disk_read *read = CONTAINER_OF(rescue, struct disk_read, rescue);
+    struct fill *fill = &read->state->fill;
+    struct piece *piece = read->state->piece;
+    pool_replace_worker(read->worker);
+    bool is_moved = piece_move_out(piece);
+    if (is_moved && piece_is_large(piece)) {
+        read->slab = fill->bytes;
+    } else {
+        ref_retain(&piece->ref);
+        read->piece = piece;
+    }
+    version_retain(fill->version);
+    fill->bytes = piece->bytes;
+    if (is_moved)
+        pass_disk_by(read->state);
+    else
+        fill_fail(fill, &no_room);
+}
+
 static void read_from_disk(struct task *task)
 {
     struct fill_state *state = CONTAINER_OF(task, struct fill_state, disk_read);
@@ -269,20 +312,22 @@ static void read_from_disk(struct task *task)
     struct version *version = fill->version;
     /* The size of a stream may have become known since the piece was planned. */
     uint64_t stop = min_u64(fill->end, version->size);
-    if (stop <= fill->offset ||
-        store_read(version->cache->store, version, fill->offset, stop, fill->bytes)) {
+    struct disk_read read = {{rescue_fill}, state, pool_own_worker(), NULL, NULL};
+    enum store_outcome outcome = stop <= fill->offset
+                                     ? STORE_READ
+                                     : store_read(version->cache->store, version, fill->offset,
+                                                  stop, fill->bytes, &read.rescue);
+    if (outcome == STORE_READ) {
         fill->position = max_u64(stop, fill->offset);
         fill_finish(fill);
-        return;
+    } else if (outcome == STORE_MISSED) {
+        pass_disk_by(state);
+    } else {
+        if (read.slab)
+            slab_return(version->cache->slabs, read.slab, false);
+        piece_release(read.piece);
+        version_release(version);
     }
-    --*tally_of(state);
-    state->plan.try_disk = false;
-    ++*tally_of(state);
-    struct list alone;
-    list_init(&alone);
-    list_append(&alone, &fill->link);
-    fill_set_tier(fill, TIER_ORIGIN);
-    send_to_source(&alone);
 }
 
 static void queue_disk_task(struct fill_state *state, void (*run)(struct task *))

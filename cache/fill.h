@@ -21,8 +21,8 @@ void fill_hasten(struct fill *fill, enum priority priority);
 struct fill *fill_create(struct piece *piece, const struct fill_plan *plan);
 /* Undoes fill_create() for a piece that nobody else has seen. */
 void fill_discard(struct fill *fill);
-/* Queues a whole piece for the disk tier, if there is one. */
-void piece_store(struct piece *piece);
+/* Queues a whole piece for the disk tier, if there is one. False if no disk takes it. */
+bool piece_store(struct piece *piece);
 /* Starts every fill on the list, which are of one version, and empties it. */
 void fills_start(struct list *fills);
 /* The same for fills that no tier or peer could serve. */

@@ -73,6 +73,8 @@ static void destroy(struct ref *ref)
     end_read_ahead(piece);
     if (piece_is_large(piece))
         slab_return(version->cache->slabs, piece->bytes, piece->was_spliced);
+    else if (piece->bytes != (uint8_t *)(piece + 1))
+        free(piece->bytes);
     budget_release(&version->cache->budget, use_of(piece->capacity), piece_cost(piece));
     free(piece->failure);
     free(piece);
@@ -106,6 +108,15 @@ static struct piece *allocate(struct version *version, struct extent extent, uin
     ref_init(&piece->ref, destroy);
     list_init(&piece->waiters);
     return piece;
+}
+
+bool piece_move_out(struct piece *piece)
+{
+    uint8_t *bytes =
+        piece_is_large(piece) ? slab_take(piece->version->cache->slabs) : malloc(piece->capacity);
+    if (bytes)
+        piece->bytes = bytes;
+    return bytes != NULL;
 }
 
 /* Under the version's lock. A peer's read joins no fill that might be forwarded, since that could

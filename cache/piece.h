@@ -79,6 +79,10 @@ bool piece_lend(struct piece *piece);
 /* Makes the version's pieces the next to leave RAM. */
 void pieces_doom(struct version *version);
 
+/* For a piece with no bytes yet, whose memory a read that hangs may write to: gives it other
+ * memory. The former slab of a large one is then the caller's. False if there is none to be had. */
+bool piece_move_out(struct piece *piece);
+
 /* Whether the piece is in a slab, and so counts among blocks rather than small pieces. */
 bool piece_is_large(const struct piece *piece);
 uint32_t piece_cost(const struct piece *piece);

@@ -94,7 +94,8 @@ static bool step(struct lane *lane, struct job *job)
     struct store *store = version->cache->store;
     uint64_t end = min_u64(job->end, round_down(job->offset, BLOCK_SIZE) + BLOCK_SIZE);
     if (job->offset < end && version_custody(version, job->offset) != CUSTODY_NONE &&
-        !(store && store_presence(store, version, job->offset, end) == STORE_HAS)) {
+        (!store || (store_presence(store, version, job->offset, end) != STORE_HAS &&
+                    store_takes(store, version, job->offset)))) {
         struct piece_request request = {.version = version,
                                         .offset = job->offset,
                                         .end = end,

@@ -7,9 +7,9 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "base/file.h"
 #include "base/json_tree.h"
 #include "base/log.h"
+#include "cache/disk/store.h"
 #include "cache/origin/hub.h"
 #include "cache/parts.h"
 #include "config/small_file.h"
@@ -20,6 +20,7 @@
 
 struct purges {
     const struct disk_list *disks;
+    struct store *store;
     _Atomic uint64_t digest;
     _Atomic int64_t current_until;
 
@@ -45,7 +46,7 @@ static bool write_copies(const struct purges *purges, struct text content, struc
     for (size_t i = 0; i < purges->disks->count; i++) {
         char path[PATH_MAX];
         path_of(purges, i, path);
-        bool is_written = file_replace(path, content.data, content.length) ||
+        bool is_written = store_replace_file(purges->store, i, path, content) ||
                           error_errno(err, errno, "write %s", path);
         if (!is_written)
             log_warn("the list of purges is not saved: %s", err->message);
@@ -132,6 +133,8 @@ static bool load(struct purges *purges, bool has_peers, struct error *err)
     for (size_t i = 0; i < purges->disks->count; i++) {
         char path[PATH_MAX];
         path_of(purges, i, path);
+        if (!store_disk_works(purges->store, i))
+            continue;
         if (load_copy(purges, path, err)) {
             has_copy = true;
         } else if (err->kind == ERROR_SYSTEM) {
@@ -150,7 +153,7 @@ static bool load(struct purges *purges, bool has_peers, struct error *err)
     return ok;
 }
 
-struct purges *purges_open(const struct settings *settings, struct error *err)
+struct purges *purges_open(const struct settings *settings, struct store *store, struct error *err)
 {
     struct purges *purges = calloc(1, sizeof *purges);
     if (!purges) {
@@ -158,6 +161,7 @@ struct purges *purges_open(const struct settings *settings, struct error *err)
         return NULL;
     }
     bool has_peers = settings_name_a_cluster(settings);
+    purges->store = store;
     purges->disks = &settings->disk;
     purges->current_until = has_peers ? 0 : INT64_MAX;
     purges->write.run = save_in_background;

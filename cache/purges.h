@@ -13,10 +13,11 @@
 struct cache;
 struct origin;
 struct purges;
+struct store;
 struct settings;
 
 /* Blocks on disk; the folders must be locked. On failure returns NULL and fills err. */
-struct purges *purges_open(const struct settings *settings, struct error *err);
+struct purges *purges_open(const struct settings *settings, struct store *store, struct error *err);
 /* Finishes writing. Accepts NULL. */
 void purges_close(struct purges *purges);
 struct purges *cache_purges(const struct cache *cache);

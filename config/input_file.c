@@ -116,7 +116,7 @@ static bool add(struct file *file, struct mention mention, struct text prefix, c
     return ok;
 }
 
-/* A map with no other keys than these two, as {path: /mnt, size: 1T} stands for /mnt:1T. */
+/* A map with no other keys than these two, as {id: a, url: URL} stands for a=URL. */
 static bool read_record(struct file *file, struct mention mention, const yaml_node_t *map,
                         const char *first_key, const char *joint, const char *second_key)
 {
@@ -129,6 +129,39 @@ static bool read_record(struct file *file, struct mention mention, const yaml_no
         return add(file, mention, (struct text){0}, "", first);
     return check_scalar(file, first, first_key) &&
            add(file, mention, scalar_text(first), joint, second);
+}
+
+/* As {path: /mnt, size: 1T, daily_writes: 2T} stands for /mnt:1T:2T/day. */
+static bool read_disk(struct file *file, struct mention mention, const yaml_node_t *map)
+{
+    static const char *const keys[] = {"path", "size", "class", "daily_writes"};
+    const yaml_node_t *values[COUNT_OF(keys)];
+    size_t count = 0;
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+        values[i] = find_value(file, map, keys[i]);
+        if (values[i] && !check_scalar(file, values[i], keys[i]))
+            return false;
+        count += values[i] != NULL;
+    }
+    if (!values[0] || entry_count(map) != count)
+        return FAIL_AT(file, map,
+                       "a disk is written as %s, or as a map with 'path' and 'size', and perhaps "
+                       "'class' and 'daily_writes'",
+                       setting_form(mention.spec));
+    struct buffer value = {0};
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+        if (!values[i] || is_null(values[i]))
+            continue;
+        struct text part = scalar_text(values[i]);
+        bool needs_unit = i + 1 == COUNT_OF(keys) && !text_ends_with(part, TEXT("/day"));
+        buffer_printf(&value, "%s%.*s%s", i > 0 ? ":" : "", TEXT_ARGS(part),
+                      needs_unit ? "/day" : "");
+    }
+    mention.line = values[0]->start_mark.line + 1;
+    bool ok = value.failed ? error_no_memory(file->err)
+                           : input_add(file->input, mention, buffer_text(&value), file->err);
+    buffer_free(&value);
+    return ok;
 }
 
 /* Reading an origin comes back here once, for its own settings, none of which holds origins. */
@@ -165,7 +198,7 @@ static bool read_item(struct file *file, struct mention mention, const yaml_node
     if (!check_keys(file, node))
         return false;
     if (type == SETTING_DISKS)
-        return read_record(file, mention, node, "path", ":", "size");
+        return read_disk(file, mention, node);
     if (type == SETTING_PEERS && find_value(file, node, "url"))
         return read_record(file, mention, node, "id", "=", "url");
     if (type == SETTING_ORIGINS && find_value(file, node, "url") && find_value(file, node, "name"))

@@ -85,6 +85,10 @@ static json_t *report_disks(struct report *report, const struct disk_list *disks
         uint64_t size = disks->items[i].size;
         set(report, disk, "path", report_string(disks->items[i].path));
         set(report, disk, "size", size ? report_size(report, size) : json_null());
+        if (disks->items[i].is_capacity)
+            set(report, disk, "class", json_string(disk_class_name(&disks->items[i])));
+        if (disks->items[i].daily_writes != 0)
+            set(report, disk, "daily_writes", report_size(report, disks->items[i].daily_writes));
         push(report, list, disk);
     }
     return list;

@@ -25,7 +25,14 @@ struct address_list {
 struct disk_setting {
     char *path;
     uint64_t size; /* 0: a quarter of the free space. */
+    bool is_capacity;
+    uint64_t daily_writes; /* 0: no limit. */
 };
+
+static inline const char *disk_class_name(const struct disk_setting *disk)
+{
+    return disk->is_capacity ? "capacity" : "fast";
+}
 
 struct disk_list {
     struct disk_setting *items;

@@ -22,10 +22,14 @@
     X(metrics_token_file, PATH, NULL, 0, 0, "File of further tokens that are good for /metrics alone") \
     X(workers, COUNT, "auto", 1, 1024, "Event loops; auto is the usable cores") \
     X(ram, SIZE, "auto", 16 * MIB, 16 * TIB, "RAM tier; auto is a quarter of memory or of the cgroup's limit") \
-    X(disk, DISKS, "auto", 0, 64, "Disk tier, or none; auto is nearshard in the user's cache folder. Without a size, a quarter of the free space") \
+    X(disk, DISKS, "auto", 0, 64, "Disk tier, or none; auto is nearshard in the user's cache folder. Without a size, a quarter of the free space. The class is fast or capacity, and past its daily writes a disk stores only what is pinned") \
     X(disk_threads, COUNT, "16", 1, 1024, "Threads that read from the disk tier") \
+    X(disk_timeout, DURATION, "10s", 200, HOUR_MS, "How long a call may take before its disk counts as hung, and is taken out of service") \
+    X(disk_retry, DURATION, "1m", 100, DAY_MS, "How long a disk stays out of service before it is tried again; this doubles with each relapse") \
+    X(disk_move_interval, DURATION, "1m", 0, DAY_MS, "Time between rounds of moving segments between fast and capacity disks; 0 for none") \
+    X(disk_upkeep_rate, SIZE, "100MiB", MIB, TIB, "Bytes a second that the scrub and those moves read, from all disks together") \
     X(pin_percent, COUNT, "80", 0, 90, "Share of each disk that releases and pre-staged files may take") \
-    X(verify_interval, DURATION, "24h", 0, 3650 * DAY_MS, "Time between read-backs of all that is pinned, besides the one at start; 0 for none") \
+    X(verify_interval, DURATION, "24h", 0, 3650 * DAY_MS, "Time between passes of the scrub, which reads back all that is on disk; 0 for none") \
     X(read_ahead, SIZE, "128MiB", 0, 1 * GIB, "How far a download fetches ahead of its client") \
     X(table_fill_percent, COUNT, "50", 0, 100, "A table in use is filled in the background if it takes at most this share of the cache") \
     X(hot_rows, COUNT, "1000000", 0, 16777216, "Most hot rows that are saved for a restart, or carried over to a new version; 0 for none") \

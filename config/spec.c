@@ -41,14 +41,22 @@ const char *setting_spell(const struct setting_spec *spec, enum spelling spellin
 const char *setting_form(const struct setting_spec *spec)
 {
     static const char *const forms[] = {
-        [SETTING_COUNT] = "N",           [SETTING_SIZE] = "SIZE",
-        [SETTING_DURATION] = "DURATION", [SETTING_STRING] = "TEXT",
-        [SETTING_PATH] = "FILE",         [SETTING_URL] = "URL",
-        [SETTING_LOG_LEVEL] = "LEVEL",   [SETTING_URLS] = "URL",
-        [SETTING_HEADERS] = "HEADER",    [SETTING_ADDRESSES] = "HOST:PORT",
-        [SETTING_DISKS] = "DIR[:SIZE]",  [SETTING_PEERS] = "ID=URL",
-        [SETTING_ORIGINS] = "NAME=URL",  [SETTING_PATHS] = "FILE",
-        [SETTING_SWITCH] = "yes/no",     [SETTING_STRINGS] = "TEXT",
+        [SETTING_COUNT] = "N",
+        [SETTING_SIZE] = "SIZE",
+        [SETTING_DURATION] = "DURATION",
+        [SETTING_STRING] = "TEXT",
+        [SETTING_PATH] = "FILE",
+        [SETTING_URL] = "URL",
+        [SETTING_LOG_LEVEL] = "LEVEL",
+        [SETTING_URLS] = "URL",
+        [SETTING_HEADERS] = "HEADER",
+        [SETTING_ADDRESSES] = "HOST:PORT",
+        [SETTING_DISKS] = "DIR[:SIZE][:CLASS][:SIZE/day]",
+        [SETTING_PEERS] = "ID=URL",
+        [SETTING_ORIGINS] = "NAME=URL",
+        [SETTING_PATHS] = "FILE",
+        [SETTING_SWITCH] = "yes/no",
+        [SETTING_STRINGS] = "TEXT",
     };
     return forms[spec->type];
 }

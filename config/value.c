@@ -167,9 +167,45 @@ static bool default_disk_path(const struct value_context *context, char **out, s
                       err);
 }
 
+/* Takes the class and the write budget off the end, in either order. */
+static bool parse_disk_options(struct text *value, struct disk_setting *disk, struct error *err)
+{
+    static const struct text per_day = {"/day", 4};
+    bool has_class = false;
+    for (const char *colon; (colon = memrchr(value->data, ':', value->length));) {
+        size_t before = (size_t)(colon - value->data);
+        struct text option = text_trim((struct text){colon + 1, value->length - before - 1});
+        bool is_capacity = text_equals_nocase(option, TEXT("capacity"));
+        if (is_capacity || text_equals_nocase(option, TEXT("fast"))) {
+            if (has_class)
+                return error_set(err, ERROR_INVALID, "a disk has one class");
+            has_class = true;
+            disk->is_capacity = is_capacity;
+        } else if (text_ends_with(option, per_day)) {
+            option.length -= per_day.length;
+            if (disk->daily_writes != 0)
+                return error_set(err, ERROR_INVALID, "a disk has one write budget");
+            if (!unit_parse(UNIT_SIZE, option, DISK_SIZE_LEAST, DISK_SIZE_MOST, &disk->daily_writes,
+                            err))
+                return error_wrap(err, "its daily writes");
+        } else if (option.length > 0 && isalpha((unsigned char)option.data[0]) &&
+                   !memchr(option.data, '/', option.length)) {
+            return error_set(err, ERROR_INVALID,
+                             "'%.*s' is not a size, nor a class, which is fast or capacity",
+                             (int)min_u64(option.length, 100), option.data);
+        } else {
+            break;
+        }
+        *value = text_trim((struct text){value->data, before});
+    }
+    return true;
+}
+
 static bool parse_disk(struct text value, const struct value_context *context,
                        struct disk_setting *disk, struct error *err)
 {
+    if (!parse_disk_options(&value, disk, err))
+        return false;
     struct text path = value;
     const char *colon = memrchr(value.data, ':', value.length);
     struct text size = {0};

@@ -11,94 +11,38 @@
 
 #include "base/file.h"
 #include "base/metrics.h"
+#include "cache/disk/space.h"
+#include "cache/disk/watch.h"
 
 /* Holds the format's number, and carries the lock. */
 #define MARKER_NAME "nearshard.format"
 enum {
-    FILES_PER_TURN = 256,
+    FILES_SAMPLED = 8, /* In each subfolder. */
     FREE_SPACE_DIVISOR = 4
 };
 
-static bool lock_folder(struct disk *disk, struct error *err)
+/* Leaves the cause in errno. */
+static bool fail(struct error *err, const char *what)
 {
-    if (!file_make_folders(disk->path) ||
-        (disk->folder_fd = open(disk->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0 ||
-        (disk->lock_fd = openat(disk->folder_fd, MARKER_NAME, O_RDWR | O_CREAT | O_CLOEXEC, 0600)) <
-            0)
-        return error_errno(err, errno, "cannot open it for writing");
-    if (flock(disk->lock_fd, LOCK_EX | LOCK_NB) == 0)
-        return true;
-    return errno == EWOULDBLOCK
-               ? error_set(err, ERROR_SYSTEM,
-                           "it is in use by another nearshard process, or named twice; give each "
-                           "its own --disk")
-               : error_errno(err, errno, "cannot lock it");
+    int number = errno;
+    error_errno(err, number, "%s", what);
+    errno = number;
+    return false;
 }
 
-static bool check_format(struct disk *disk, struct error *err)
+/* For a fault of the set-up, not of the disk. */
+static bool refuse_format(uint64_t format, struct error *err)
 {
-    char content[32];
-    ssize_t length = pread(disk->lock_fd, content, sizeof content, 0);
-    if (length < 0)
-        return error_errno(err, errno, "cannot read " MARKER_NAME);
-    uint64_t format = 0;
-    if (text_to_u64(text_trim((struct text){content, (size_t)length}), &format) &&
-        format > DISK_FORMAT)
-        return error_set(err, ERROR_SYSTEM,
-                         "it has format %" PRIu64 ", and this nearshard knows up to %d; upgrade, "
-                         "or choose another --disk",
-                         format, DISK_FORMAT);
-    /* Each file states its own format too, so a lost marker is simply written again. */
-    int size = snprintf(content, sizeof content, "%d\n", DISK_FORMAT);
-    return format == DISK_FORMAT ||
-           (ftruncate(disk->lock_fd, 0) == 0 &&
-            file_write_at(disk->lock_fd, content, (size_t)size, 0)) ||
-           error_errno(err, errno, "cannot write " MARKER_NAME);
+    error_set(err, ERROR_SYSTEM,
+              "it has format %" PRIu64 ", and this nearshard knows up to %d; upgrade, or choose "
+              "another --disk",
+              format, DISK_FORMAT);
+    errno = 0;
+    return false;
 }
 
-static bool make_subfolders(struct disk *disk, struct error *err)
-{
-    for (size_t i = 0; i < FOLDER_COUNT; i++) {
-        char name[FILE_NAME_SIZE];
-        folder_name(i, name);
-        char *slash = strchr(name, '/');
-        *slash = '\0';
-        mkdirat(disk->folder_fd, name, 0700); /* A real failure shows at the next step. */
-        *slash = '/';
-        if (mkdirat(disk->folder_fd, name, 0700) != 0 && errno != EEXIST)
-            return error_errno(err, errno, "cannot create %s", name);
-    }
-    return true;
-}
-
-static void set_limit(struct disk *disk, uint64_t limit)
-{
-    metric_add(METRIC_DISK_LIMIT, (int64_t)(limit - atomic_exchange(&disk->limit, limit)));
-}
-
-bool folder_open(struct disk *disk, uint64_t size, struct error *err)
-{
-    struct statvfs space = {0};
-    if (!lock_folder(disk, err) || !check_format(disk, err) || !make_subfolders(disk, err) ||
-        (fstatvfs(disk->folder_fd, &space) != 0 && !error_errno(err, errno, "cannot measure it")))
-        return error_wrap(err, "disk folder %s", disk->path);
-    disk->free_at_start = size == 0 ? max_u64((uint64_t)space.f_bavail * space.f_frsize, 1) : 0;
-    set_limit(disk, size ? size : disk->free_at_start / FREE_SPACE_DIVISOR);
-    return true;
-}
-
-void folder_close(struct disk *disk)
-{
-    set_limit(disk, 0);
-    if (disk->scan_listing)
-        closedir(disk->scan_listing);
-    if (disk->lock_fd >= 0)
-        close(disk->lock_fd);
-    if (disk->folder_fd >= 0)
-        close(disk->folder_fd);
-}
-
-bool folder_read_start(const struct disk *disk, const struct file_id *id, size_t limit,
+/* False with errno set. */
+static bool read_start(const struct disk *disk, const struct file_id *id, size_t limit,
                        struct buffer *out)
 {
     char name[FILE_NAME_SIZE];
@@ -117,134 +61,165 @@ bool folder_read_start(const struct disk *disk, const struct file_id *id, size_t
     return length >= 0;
 }
 
-enum finding {
-    FOUND_GOOD,
-    FOUND_NOTHING,
-    FOUND_USELESS
-};
-
-/* `head` is NULL for a record. A second copy on another disk is useless. */
-static enum finding index_found(struct disk *disk, const struct file_id *id,
-                                const struct segment_head *head, uint32_t record_cost)
+/* For a folder whose marker is lost: each file states its format too. 0 if none is later. */
+static uint64_t sample_later_format(const struct disk *disk)
 {
-    struct store *store = disk->store;
-    pthread_mutex_lock(&store->lock);
-    struct disk_file *known = index_find(store, id);
-    struct disk_file *file = known ? NULL : index_add(disk, id, head ? &head->layout : NULL);
-    enum finding finding = known && known->disk != disk ? FOUND_USELESS : FOUND_GOOD;
-    if (file && !head)
-        index_add_chunks(file, 0, 1, record_cost);
-    for (size_t i = 0; file && head && i < file->block_count; i++)
-        index_add_chunks(file, i, head->chunks[i],
-                         segment_block_cost(&head->layout, i, head->chunks[i]));
-    uint64_t used = disk->used;
-    pthread_mutex_unlock(&store->lock);
-    if (disk->free_at_start != 0)
-        set_limit(disk, (disk->free_at_start + used) / FREE_SPACE_DIVISOR);
-    return finding;
+    uint64_t format = 0;
+    for (size_t folder = 0; folder < FOLDER_COUNT && format == 0; folder++) {
+        char name[FILE_NAME_SIZE];
+        folder_name(folder, name);
+        DIR *listing = folder_list(disk, name);
+        const struct dirent *entry;
+        for (size_t i = 0; listing && i < FILES_SAMPLED && (entry = readdir(listing)); i++) {
+            struct file_id id;
+            struct buffer start = {0};
+            if (file_name_parse(folder, entry->d_name, &id) &&
+                read_start(disk, &id, SEGMENT_HEAD_READ, &start))
+                format = max_u64(format, record_later_format(buffer_text(&start)));
+            buffer_free(&start);
+        }
+        if (listing)
+            closedir(listing);
+    }
+    return format;
 }
 
-static bool has_chunks(const struct segment_head *head)
+static bool lock_marker(struct disk *disk, int flags, struct error *err)
 {
-    for (size_t i = 0; i < head->layout.block_count; i++)
-        if (head->chunks[i] != 0)
-            return true;
+    disk->lock_fd = openat(disk->folder_fd, MARKER_NAME, O_RDWR | O_CLOEXEC | flags, 0600);
+    if (disk->lock_fd < 0)
+        return fail(err, "cannot open it for writing");
+    if (flock(disk->lock_fd, LOCK_EX | LOCK_NB) == 0)
+        return true;
+    if (errno != EWOULDBLOCK)
+        return fail(err, "cannot lock it");
+    error_set(err, ERROR_SYSTEM,
+              "it is in use by another nearshard process, or named twice; give each its own "
+              "--disk");
+    errno = 0;
     return false;
 }
 
-/* Pinned chunks are worth more than their head: their checksums will tell which are there. */
-static bool guess_head(struct store *store, const struct file_id *id, struct segment_head *head)
+/* The number comes first; a later format may add to it. 0 if there is none. */
+static bool read_marker(const struct disk *disk, uint64_t *format, struct error *err)
 {
-    pthread_mutex_lock(&store->lock);
-    const struct pinned_segment *pins = index_find_pins(store, id);
-    if (pins)
-        head->layout = pins->layout;
-    for (size_t i = 0; pins && i < head->layout.block_count; i++)
-        head->chunks[i] = pins->blocks[i][PINS_OF_ANY_KIND];
-    pthread_mutex_unlock(&store->lock);
-    return pins != NULL;
+    char content[32] = "";
+    if (pread(disk->lock_fd, content, sizeof content - 1, 0) < 0)
+        return fail(err, "cannot read " MARKER_NAME);
+    if (!text_to_u64((struct text){content, strspn(content, "0123456789")}, format))
+        *format = 0;
+    return true;
 }
 
-static size_t count_absent_pins(struct store *store, const struct file_id *id,
-                                const struct segment_head *head)
+/* Changes nothing in a folder of a later format. */
+static bool claim_folder(struct disk *disk, struct error *err)
 {
-    size_t count = 0;
-    pthread_mutex_lock(&store->lock);
-    const struct pinned_segment *pins = index_find_pins(store, id);
-    for (size_t i = 0; pins && i < min_u64(head->layout.block_count, pins->layout.block_count); i++)
-        count += (size_t)__builtin_popcountll(pins->blocks[i][PINS_OF_ANY_KIND] & ~head->chunks[i]);
-    pthread_mutex_unlock(&store->lock);
-    return count;
+    if (!file_make_folders(disk->path) ||
+        (disk->folder_fd = open(disk->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
+        return fail(err, "cannot open it for writing");
+    uint64_t format = 0;
+    bool has_marker = lock_marker(disk, 0, err);
+    if (has_marker ? !read_marker(disk, &format, err) : errno != ENOENT)
+        return false;
+    if (format == DISK_FORMAT)
+        return true;
+    if (format != 0 || (format = sample_later_format(disk)) != 0)
+        return refuse_format(format, err);
+    if (!has_marker && !lock_marker(disk, O_CREAT, err))
+        return false;
+    char content[32];
+    int size = snprintf(content, sizeof content, "%d\n", DISK_FORMAT);
+    return (ftruncate(disk->lock_fd, 0) == 0 &&
+            file_write_at(disk->lock_fd, content, (size_t)size, 0)) ||
+           fail(err, "cannot write " MARKER_NAME);
 }
 
-/* A disk that was away may come back with a pinned segment of which only a part could be fetched
- * again. The first copy to be indexed is the one that stays, so that must be the fullest. */
-static void index_fuller_copy(struct disk *disk, const struct file_id *id,
-                              const struct segment_head *head)
+static bool make_subfolders(struct disk *disk, struct error *err)
 {
-    struct store *store = disk->store;
-    size_t fewest = count_absent_pins(store, id, head);
-    struct disk *fullest = NULL;
-    struct segment_head best;
-    for (struct disk *other = store->disks; fewest > 0 && other < store->disks + store->disk_count;
-         other++) {
-        struct buffer bytes = {0};
-        struct segment_head copy;
-        bool is_there = other != disk && folder_read_start(other, id, SEGMENT_HEAD_READ, &bytes) &&
-                        segment_decode_head(buffer_text(&bytes), id, &copy);
-        buffer_free(&bytes);
-        size_t absent = is_there ? count_absent_pins(store, id, &copy) : fewest;
-        if (absent < fewest) {
-            fewest = absent;
-            fullest = other;
-            best = copy;
-        }
-    }
-    if (fullest)
-        index_found(fullest, id, &best, 0);
-}
-
-static enum finding examine(struct disk *disk, const struct file_id *id)
-{
-    if (id->number == RECORD_NUMBER) {
+    for (size_t i = 0; i < FOLDER_COUNT; i++) {
         char name[FILE_NAME_SIZE];
-        file_name(id, name);
-        struct stat status;
-        if (fstatat(disk->folder_fd, name, &status, AT_SYMLINK_NOFOLLOW) != 0 ||
-            !S_ISREG(status.st_mode))
-            return FOUND_NOTHING;
-        uint64_t size = min_u64(max_u64((uint64_t)status.st_size, 1), RECORD_FILE_MAX);
-        return index_found(disk, id, NULL, (uint32_t)round_up(size, PAGE_BYTES));
+        folder_name(i, name);
+        char *slash = strchr(name, '/');
+        *slash = '\0';
+        mkdirat(disk->folder_fd, name, 0700); /* A real failure shows at the next step. */
+        *slash = '/';
+        if (mkdirat(disk->folder_fd, name, 0700) != 0 && errno != EEXIST)
+            return fail(err, "cannot create its subfolders");
     }
-    struct buffer bytes = {0};
-    struct segment_head head;
-    bool is_there = folder_read_start(disk, id, SEGMENT_HEAD_READ, &bytes);
-    bool has_head =
-        is_there && segment_decode_head(buffer_text(&bytes), id, &head) && has_chunks(&head);
-    buffer_free(&bytes);
-    if (!is_there)
-        return FOUND_NOTHING;
-    if (!has_head && !guess_head(disk->store, id, &head))
-        return FOUND_USELESS;
-    /* A guess counts for nothing against a copy that has its head. */
-    index_fuller_copy(disk, id, has_head ? &head : &(struct segment_head){.layout = head.layout});
-    return index_found(disk, id, &head, 0);
+    return true;
 }
 
-static struct disk *indexed_disk(struct store *store, const struct file_id *id)
+static void set_limit(struct disk *disk, uint64_t limit)
 {
-    pthread_mutex_lock(&store->lock);
-    const struct disk_file *file = index_find(store, id);
-    struct disk *disk = file ? file->disk : NULL;
-    pthread_mutex_unlock(&store->lock);
-    return disk;
+    metric_add(METRIC_DISK_LIMIT, (int64_t)(limit - atomic_exchange(&disk->limit, limit)));
 }
 
-void folder_find_early(struct store *store, const struct file_id *id)
+void folder_note_used(struct disk *disk, uint64_t used)
 {
-    for (size_t i = 0; store->scans_left > 0 && i < store->disk_count && !indexed_disk(store, id);
-         i++)
-        examine(&store->disks[i], id);
+    if (disk->free_at_start != 0)
+        set_limit(disk, (disk->free_at_start + used) / FREE_SPACE_DIVISOR);
+}
+
+bool folder_open(struct disk *disk, struct error *err)
+{
+    struct statvfs space = {0};
+    if (!claim_folder(disk, err) || !make_subfolders(disk, err) ||
+        (fstatvfs(disk->folder_fd, &space) != 0 && !fail(err, "cannot measure it"))) {
+        int number = errno;
+        error_wrap(err, "disk folder %s", disk->path);
+        errno = number;
+        return false;
+    }
+    uint64_t size = disk->setting->size;
+    disk->free_at_start = size == 0 ? max_u64((uint64_t)space.f_bavail * space.f_frsize, 1) : 0;
+    set_limit(disk, size ? size : disk->free_at_start / FREE_SPACE_DIVISOR);
+    folder_remove_draft(disk);
+    space_open(disk);
+    return true;
+}
+
+void folder_close(struct disk *disk)
+{
+    set_limit(disk, 0);
+    if (disk->scan_listing)
+        closedir(disk->scan_listing);
+    if (disk->wear_fd >= 0)
+        close(disk->wear_fd);
+    if (disk->lock_fd >= 0)
+        close(disk->lock_fd);
+    if (disk->folder_fd >= 0)
+        close(disk->folder_fd);
+}
+
+struct reading {
+    struct file_id id;
+    size_t limit;
+    struct buffer bytes;
+    int number;
+};
+
+static void run_reading(struct disk *disk, void *state)
+{
+    struct reading *reading = state;
+    reading->number = read_start(disk, &reading->id, reading->limit, &reading->bytes) ? 0 : errno;
+}
+
+static void free_reading(void *state)
+{
+    buffer_free(&((struct reading *)state)->bytes);
+}
+
+bool folder_read_start(struct disk *disk, const struct file_id *id, size_t limit,
+                       struct buffer *out)
+{
+    static const struct call_kind kind = {CALL_BRIEF, sizeof(struct reading), run_reading,
+                                          free_reading};
+    struct reading reading = {.id = *id, .limit = limit};
+    if (!disk_call(disk, &kind, &reading))
+        return false;
+    *out = reading.bytes;
+    errno = reading.number;
+    return reading.number == 0;
 }
 
 DIR *folder_list(const struct disk *disk, const char *name)
@@ -268,32 +243,23 @@ bool folder_sync(const struct disk *disk, const char *name)
     return ok;
 }
 
-static DIR *open_listing(struct disk *disk)
+bool folder_sync_name(const struct disk *disk, const struct file_id *id)
 {
     char name[FILE_NAME_SIZE];
-    folder_name(disk->scan_folder, name);
-    DIR *listing = folder_list(disk, name);
-    if (!listing)
-        metric_add(METRIC_DISK_ERRORS, 1);
-    return listing;
+    file_name(id, name);
+    *strrchr(name, '/') = '\0';
+    return folder_sync(disk, name);
 }
 
-bool folder_scan(struct disk *disk)
+void folder_remove_draft(struct disk *disk)
 {
-    for (size_t turn = 0; turn < FILES_PER_TURN && disk->scan_folder < FOLDER_COUNT; turn++) {
-        if (!disk->scan_listing)
-            disk->scan_listing = open_listing(disk);
-        const struct dirent *entry = disk->scan_listing ? readdir(disk->scan_listing) : NULL;
-        struct file_id id;
-        if (!entry) {
-            if (disk->scan_listing)
-                closedir(disk->scan_listing);
-            disk->scan_listing = NULL;
-            disk->scan_folder++;
-        } else if (file_name_parse(disk->scan_folder, entry->d_name, &id) &&
-                   indexed_disk(disk->store, &id) != disk && examine(disk, &id) == FOUND_USELESS) {
-            unlinkat(dirfd(disk->scan_listing), entry->d_name, 0);
-        }
-    }
-    return disk->scan_folder < FOLDER_COUNT;
+    unlinkat(disk->folder_fd, SEGMENT_DRAFT, 0);
+    disk->incoming = 0;
+}
+
+bool folder_mend(struct disk *disk)
+{
+    struct error ignored;
+    folder_remove_draft(disk);
+    return make_subfolders(disk, &ignored);
 }

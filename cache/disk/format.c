@@ -103,6 +103,15 @@ bool record_decode(struct text bytes, const struct file_id *id, struct text *rec
     return is_ours && decode_u64(&in) == checksum(bytes.data, covered, 0) && !in.failed;
 }
 
+/* A format's number is small, which one that is damaged will hardly be. */
+uint64_t record_later_format(struct text bytes)
+{
+    struct decoder in = {bytes, false};
+    bool is_ours = text_equals(decode_bytes(&in, MAGIC.length), MAGIC);
+    uint64_t format = decode_u64(&in);
+    return is_ours && !in.failed && format > DISK_FORMAT && format <= UINT8_MAX ? format : 0;
+}
+
 /* A segment's head is a record of its capacity and its version. */
 void segment_encode_head(const struct version *version, uint32_t number, struct buffer *out)
 {
@@ -132,10 +141,10 @@ bool segment_decode_head(struct text bytes, const struct file_id *id, struct seg
     return !in.failed;
 }
 
-uint64_t page_checksum(const struct version *version, uint64_t offset, const uint8_t *page,
+uint64_t page_checksum(const struct key *version, uint64_t offset, const uint8_t *page,
                        size_t length)
 {
-    return htole64(checksum(page, length, key_hash(&version->key) + offset));
+    return htole64(checksum(page, length, key_hash(version) + offset));
 }
 
 bool chunk_run_take(uint64_t *chunks, unsigned most, struct chunk_run *run)

@@ -62,9 +62,11 @@ bool segment_decode_head(struct text bytes, const struct file_id *id, struct seg
 
 void record_encode(const struct file_id *id, struct text record, struct buffer *out);
 bool record_decode(struct text bytes, const struct file_id *id, struct text *record);
+/* The format that a later release states at the start of a record or segment, or 0. */
+uint64_t record_later_format(struct text bytes);
 
 /* Seeded by version and offset, so a page that lands in the wrong place fails too. As stored. */
-uint64_t page_checksum(const struct version *version, uint64_t offset, const uint8_t *page,
+uint64_t page_checksum(const struct key *version, uint64_t offset, const uint8_t *page,
                        size_t length);
 
 /* The bits of the chunks that a range within one block touches. */

@@ -1,18 +1,13 @@
 #include "cache/disk/index.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "base/checksum.h"
-#include "base/log.h"
 #include "base/metrics.h"
 
 enum {
     HANDLES_MAX = 128,
-    DIRECT_UNTRIED = -2
+    BUCKETS_PER_WALK = 1024
 };
 
 uint64_t index_hash(const struct file_id *id, uint64_t block)
@@ -40,6 +35,21 @@ struct disk_block *index_find_block(const struct store *store, const struct vers
     return file && block < file->block_count ? &file->blocks[block] : NULL;
 }
 
+struct place index_place_of(const struct disk_file *file)
+{
+    return (struct place){file->disk,
+                          file->id,
+                          file->serial,
+                          {file->capacity, file->block_count, file->chunks_at,
+                           file->chunks_at + file->block_count * sizeof(uint64_t), file->data_at}};
+}
+
+struct disk_file *index_find_at(const struct place *place)
+{
+    struct disk_file *file = index_find(place->disk->store, &place->id);
+    return file && file->serial == place->serial ? file : NULL;
+}
+
 struct pinned_segment *index_find_pins(const struct store *store, const struct file_id *id)
 {
     for (struct hash_link *link = hash_table_chain(&store->pinned, index_hash(id, 0)); link;
@@ -58,17 +68,20 @@ struct disk *index_home(const struct store *store, const struct file_id *id)
     return file ? file->disk : pins ? pins->disk : NULL;
 }
 
-struct disk *index_usual_disk(struct store *store, const struct file_id *id)
+bool index_walk(struct store *store, size_t *bucket, void (*visit)(struct disk_file *, void *state),
+                void *state)
 {
-    double point =
-        (double)scramble(key_hash(&id->key) + id->number) / 0x1p64 * (double)store_capacity(store);
-    struct disk *disk = store->disks;
-    for (; disk < store->disks + store->disk_count - 1; disk++) {
-        point -= (double)disk->limit;
-        if (point < 0)
-            break;
+    pthread_mutex_lock(&store->lock);
+    for (size_t stop = *bucket + BUCKETS_PER_WALK; *bucket < stop && *bucket <= store->files.mask;
+         ++*bucket) {
+        for (struct hash_link *link = store->files.buckets[*bucket], *next; link; link = next) {
+            next = link->next;
+            visit(CONTAINER_OF(link, struct disk_file, link), state);
+        }
     }
-    return disk;
+    bool has_more = *bucket <= store->files.mask;
+    pthread_mutex_unlock(&store->lock);
+    return has_more;
 }
 
 static size_t memory_of(size_t block_count)
@@ -88,7 +101,9 @@ struct disk_file *index_add(struct disk *disk, const struct file_id *id,
 {
     struct store *store = disk->store;
     size_t block_count = layout ? layout->block_count : 1;
-    struct disk_file *file = calloc(1, sizeof *file + block_count * sizeof file->blocks[0]);
+    struct disk_file *file = disk_is_in_service(disk)
+                                 ? calloc(1, sizeof *file + block_count * sizeof file->blocks[0])
+                                 : NULL;
     if (!file)
         return NULL;
     file->id = *id;
@@ -98,6 +113,7 @@ struct disk_file *index_add(struct disk *disk, const struct file_id *id,
     for (size_t i = 0; i < block_count; i++)
         file->blocks[i].index = (uint8_t)i;
     if (layout) {
+        file->capacity = (uint32_t)layout->capacity;
         file->overhead = segment_overhead(layout);
         file->chunks_at = (uint32_t)layout->chunks_at;
         file->data_at = (uint32_t)layout->data_at;
@@ -115,12 +131,32 @@ struct disk_file *index_add(struct disk *disk, const struct file_id *id,
 static struct handle *detach_handle(struct disk_file *file)
 {
     struct handle *handle = file->handle;
-    if (handle) {
+    if (handle && !file->is_disowned) {
         list_remove(&handle->link);
         file->disk->store->handle_count--;
     }
     file->handle = NULL;
     return handle;
+}
+
+struct handle *index_keep_handle(struct disk_file *file, struct handle *handle)
+{
+    struct store *store = file->disk->store;
+    ref_retain(&handle->ref);
+    file->handle = handle;
+    handle->file = file;
+    list_append(&store->handles, &handle->link);
+    return ++store->handle_count > HANDLES_MAX
+               ? detach_handle(CONTAINER_OF(store->handles.next, struct handle, link)->file)
+               : NULL;
+}
+
+uint64_t index_file_bytes(const struct disk_file *file)
+{
+    uint64_t bytes = file->overhead;
+    for (size_t i = 0; i < file->block_count; i++)
+        bytes += file->blocks[i].node.cost;
+    return bytes;
 }
 
 /* For a block that is not queued. */
@@ -180,7 +216,7 @@ static void count_pins(const struct pinned_segment *pins, int64_t sign)
 void index_place_pins(struct pinned_segment *pins, struct disk *disk)
 {
     count_pins(pins, -1);
-    pins->disk = disk;
+    pins->disk = disk && disk_is_in_service(disk) ? disk : NULL;
     for (size_t tally = 0; tally < PIN_TALLY_COUNT; tally++) {
         uint64_t cost = 0;
         for (size_t i = 0; i < pins->layout.block_count; i++)
@@ -190,7 +226,7 @@ void index_place_pins(struct pinned_segment *pins, struct disk *disk)
     count_pins(pins, 1);
 }
 
-struct handle *index_remove(struct disk_file *file)
+static void unlist(struct disk_file *file)
 {
     struct store *store = file->disk->store;
     for (size_t i = 0; i < file->block_count; i++) {
@@ -198,18 +234,37 @@ struct handle *index_remove(struct disk_file *file)
             s3fifo_remove(&file->disk->fifo, &file->blocks[i].node);
         shrink_block(&file->blocks[i], 0);
     }
-    struct handle *handle = detach_handle(file);
     hash_table_remove(&store->files, &file->link);
     account(file->disk, -(int64_t)file->overhead);
     store->index_bytes -= memory_of(file->block_count);
-    budget_release(store->budget, RAM_METADATA, memory_of(file->block_count));
+}
+
+struct handle *index_remove(struct disk_file *file)
+{
+    if (!file->is_disowned)
+        unlist(file);
+    struct handle *handle = detach_handle(file);
+    budget_release(file->disk->store->budget, RAM_METADATA, memory_of(file->block_count));
     free(file);
     return handle;
+}
+
+void index_disown(struct disk_file *file, bool is_surplus)
+{
+    unlist(file);
+    file->handle = detach_handle(file);
+    file->pins = NULL;
+    file->is_disowned = true;
+    file->is_surplus = is_surplus;
+    file->link.next = file->disk->disowned;
+    file->disk->disowned = &file->link;
 }
 
 void index_add_chunks(struct disk_file *file, size_t block, uint64_t chunks, uint32_t cost)
 {
     struct s3fifo_node *node = &file->blocks[block].node;
+    if (file->is_disowned)
+        return;
     file->blocks[block].chunks |= chunks;
     if (cost > node->cost) {
         account(file->disk, cost - node->cost);
@@ -245,128 +300,4 @@ struct disk_block *index_evict(struct disk *disk)
     struct disk_block *block = CONTAINER_OF(node, struct disk_block, node);
     shrink_block(block, block->chunks & index_pinned_chunks(block));
     return block;
-}
-
-static void close_handle(struct ref *ref)
-{
-    struct handle *handle = CONTAINER_OF(ref, struct handle, ref);
-    close(handle->fd);
-    if (handle->direct_fd >= 0)
-        close(handle->direct_fd);
-    free(handle);
-}
-
-void handle_release(struct handle *handle)
-{
-    if (handle)
-        ref_release(&handle->ref);
-}
-
-/* Keeps the handle for the next user, unless the file was replaced while it was being opened. */
-static void share_handle(struct store *store, struct handle *handle, const struct file_id *id,
-                         uint32_t serial)
-{
-    struct handle *oldest = NULL;
-    pthread_mutex_lock(&store->lock);
-    struct disk_file *file = index_find(store, id);
-    if (file && file->serial == serial && !file->handle) {
-        ref_retain(&handle->ref);
-        file->handle = handle;
-        handle->file = file;
-        list_append(&store->handles, &handle->link);
-        if (++store->handle_count > HANDLES_MAX)
-            oldest = detach_handle(CONTAINER_OF(store->handles.next, struct handle, link)->file);
-    }
-    pthread_mutex_unlock(&store->lock);
-    handle_release(oldest);
-}
-
-static struct handle *open_file(const struct disk *disk, const struct file_id *id, bool may_create)
-{
-    char name[FILE_NAME_SIZE];
-    file_name(id, name);
-    struct handle *handle = calloc(1, sizeof *handle);
-    if (!handle)
-        return NULL;
-    handle->fd = openat(disk->folder_fd, name,
-                        O_RDWR | O_CLOEXEC | O_NOFOLLOW | (may_create ? O_CREAT : 0), 0600);
-    if (handle->fd < 0) {
-        free(handle);
-        return NULL;
-    }
-    ref_init(&handle->ref, close_handle);
-    handle->direct_fd = DIRECT_UNTRIED;
-    return handle;
-}
-
-struct handle *handle_open(struct store *store, const struct file_id *id, bool may_create)
-{
-    pthread_mutex_lock(&store->lock);
-    const struct disk_file *file = index_find(store, id);
-    const struct disk *disk = file ? file->disk : NULL;
-    uint32_t serial = file ? file->serial : 0;
-    struct handle *handle = file ? file->handle : NULL;
-    if (handle) {
-        ref_retain(&handle->ref);
-        list_remove(&handle->link);
-        list_append(&store->handles, &handle->link);
-    }
-    pthread_mutex_unlock(&store->lock);
-    errno = ENOENT;
-    if (!handle && disk && (handle = open_file(disk, id, may_create)))
-        share_handle(store, handle, id, serial);
-    return handle;
-}
-
-/* Some file systems refuse direct I/O when opening, and some only when it is tried. */
-static int open_direct(int fd)
-{
-    static _Alignas(PAGE_BYTES) _Thread_local uint8_t page[PAGE_BYTES];
-    char path[32];
-    snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
-    int direct = open(path, O_RDWR | O_CLOEXEC | O_DIRECT);
-    if (direct >= 0 && pread(direct, page, sizeof page, PAGE_BYTES) < 0) {
-        close(direct);
-        return -1;
-    }
-    return direct;
-}
-
-int handle_data_fd(struct handle *handle, const void *bytes, size_t length)
-{
-    bool is_whole_block = length == BLOCK_SIZE && (uintptr_t)bytes % PAGE_BYTES == 0;
-    return is_whole_block ? handle_direct_fd(handle) : handle->fd;
-}
-
-int handle_direct_fd(struct handle *handle)
-{
-    int untried = DIRECT_UNTRIED;
-    if (handle->direct_fd == untried) {
-        int direct = open_direct(handle->fd);
-        if (!atomic_compare_exchange_strong(&handle->direct_fd, &untried, direct) && direct >= 0)
-            close(direct);
-    }
-    return handle->direct_fd >= 0 ? handle->direct_fd : handle->fd;
-}
-
-void disk_report(const struct disk *disk, const char *action, const struct file_id *id, int number)
-{
-    char name[FILE_NAME_SIZE];
-    file_name(id, name);
-    struct error err;
-    error_errno(&err, number, "cannot %s %s/%s", action, disk->path, name);
-    log_warn("%s", err.message);
-    metric_add(METRIC_DISK_ERRORS, 1);
-}
-
-void disk_report_damage(const struct disk *disk, const struct file_id *id, int number)
-{
-    if (number != 0 && number != ENODATA) {
-        disk_report(disk, "read", id, number);
-        return;
-    }
-    char name[FILE_NAME_SIZE];
-    file_name(id, name);
-    log_warn("%s/%s failed a checksum; those bytes will be fetched again", disk->path, name);
-    metric_add(METRIC_CHECKSUM_FAILURES_DISK, 1);
 }

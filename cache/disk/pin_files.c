@@ -1,7 +1,8 @@
-/* A durable set is the file pins/ID. It is framed as a record, and lists each segment's key, number
- * and layout, and the pinned chunks of each of its blocks. */
+/* A durable set is the file pins/ID.pins. It is framed as a record, and lists each segment's key,
+ * number and layout, and the pinned chunks of each of its blocks. */
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -10,18 +11,30 @@
 #include "base/checksum.h"
 #include "base/file.h"
 #include "base/log.h"
-#include "base/metrics.h"
 #include "cache/disk/folder.h"
+#include "cache/disk/health.h"
 #include "cache/disk/pin_table.h"
+#include "cache/disk/watch.h"
 
 #define PINS_FOLDER "pins"
+#define PINS_SUFFIX ".pins"
 #define PIN_FILE_MAX (256 * MIB)
 
 static void name_of(const struct key *id, char name[static FILE_NAME_SIZE])
 {
     char digits[KEY_HEX_SIZE];
     hex_encode(id, sizeof *id, digits);
-    snprintf(name, FILE_NAME_SIZE, PINS_FOLDER "/%s", digits);
+    snprintf(name, FILE_NAME_SIZE, PINS_FOLDER "/%s" PINS_SUFFIX, digits);
+}
+
+/* False for any name that name_of() would not give. */
+static bool parse_name(const char *entry, struct key *id)
+{
+    char name[FILE_NAME_SIZE];
+    if (!hex_decode((struct text){entry, strcspn(entry, ".")}, id, sizeof *id))
+        return false;
+    name_of(id, name);
+    return strcmp(name + sizeof PINS_FOLDER, entry) == 0;
 }
 
 static void encode_set(const struct pin_set *set, struct buffer *out)
@@ -111,43 +124,62 @@ static bool load_file(struct disk *disk, const struct key *id)
     return ok;
 }
 
+/* Leaves the cause in errno. */
 static bool load_disk(struct disk *disk, struct error *err)
 {
     DIR *listing = folder_list(disk, PINS_FOLDER);
-    if (!listing)
-        return errno == ENOENT ||
-               error_errno(err, errno, "cannot list %s/" PINS_FOLDER, disk->path);
-    bool ok = true;
-    for (const struct dirent *entry; ok && (entry = readdir(listing));) {
+    int number = listing || errno == ENOENT ? 0 : errno;
+    while (listing && number == 0) {
+        errno = 0;
+        const struct dirent *entry = readdir(listing);
         struct key id;
-        if (hex_decode(text_of(entry->d_name), &id, sizeof id) && !load_file(disk, &id))
-            ok = error_errno(err, errno, "cannot read %s/" PINS_FOLDER "/%s", disk->path,
-                             entry->d_name);
+        if (!entry || (parse_name(entry->d_name, &id) && !load_file(disk, &id)))
+            number = errno;
+        if (!entry)
+            break;
     }
-    closedir(listing);
-    return ok;
+    if (listing)
+        closedir(listing);
+    if (number != 0)
+        error_errno(err, number, "cannot read the files in %s/" PINS_FOLDER, disk->path);
+    errno = number;
+    return number == 0;
 }
 
 bool pin_files_load(struct store *store, struct error *err)
 {
-    for (size_t i = 0; i < store->disk_count; i++)
-        if (!load_disk(&store->disks[i], err))
+    for (struct disk *disk = store->disks; disk < store->disks + store->disk_count; disk++) {
+        if (!disk_is_in_service(disk) || load_disk(disk, err))
+            continue;
+        if (!health_is_device_error(errno))
             return false;
+        health_write_off(disk, err);
+    }
     return true;
 }
 
-/* Also syncs the folders that lead to the segments. False with errno set. */
-static bool save_copy(const struct disk *disk, const char *name, struct text bytes)
+/* Also syncs the folders that lead to the segments. The state is an errno. */
+static void prepare_folders(struct disk *disk, void *state)
 {
     mkdirat(disk->folder_fd, PINS_FOLDER, 0700); /* A real failure shows at the next step. */
-    struct buffer path = {0};
-    buffer_printf(&path, "%s/%s", disk->path, name);
-    bool ok = !path.failed && file_replace(path.data, bytes.data, bytes.length) &&
-              folder_sync(disk, "segments") && folder_sync(disk, ".");
-    int number = errno;
-    buffer_free(&path);
+    *(int *)state = folder_sync(disk, "segments") && folder_sync(disk, ".") ? 0 : errno;
+}
+
+/* Without bytes, removes it. False with errno set. */
+static bool change_copy(struct disk *disk, const char *name, const struct buffer *bytes)
+{
+    static const struct call_kind preparing = {CALL_LONG, sizeof(int), prepare_folders, NULL};
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/%s", disk->path, name);
+    if (!bytes)
+        return disk_remove_file(disk, path);
+    int number = 0;
+    if (!disk_call(disk, &preparing, &number))
+        return false;
+    if (number != 0)
+        disk_count_error(disk, number);
     errno = number;
-    return ok;
+    return number == 0 && disk_replace_file(disk, path, buffer_text(bytes));
 }
 
 bool pin_files_save(struct store *store, struct pin_set *set, struct error *err)
@@ -163,11 +195,11 @@ bool pin_files_save(struct store *store, struct pin_set *set, struct error *err)
     name_of(&set->id, name);
     size_t failures = 0;
     for (size_t i = 0; i < store->disk_count && (digest != set->digest || set->is_leftover); i++) {
-        if (save_copy(&store->disks[i], name, buffer_text(&bytes)))
+        if (change_copy(&store->disks[i], name, &bytes))
             continue;
         error_errno(err, errno, "cannot write %s/%s", store->disks[i].path, name);
-        log_warn("%s", err->message);
-        metric_add(METRIC_DISK_ERRORS, 1);
+        if (disk_is_in_service(&store->disks[i]))
+            log_warn("%s", err->message);
         failures++;
     }
     buffer_free(&bytes);
@@ -182,7 +214,7 @@ void pin_files_remove(struct store *store, struct pin_set *set)
     char name[FILE_NAME_SIZE];
     name_of(&set->id, name);
     for (size_t i = 0; set->has_files && i < store->disk_count; i++)
-        unlinkat(store->disks[i].folder_fd, name, 0);
+        change_copy(&store->disks[i], name, NULL);
     set->has_files = false;
     set->digest = 0;
 }

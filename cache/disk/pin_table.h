@@ -34,6 +34,10 @@ bool claims_stake(struct store *store, struct list *claims);
 /* Ends and frees every claim on the list. */
 void claims_drop(struct store *store, struct list *claims);
 
+/* Needs the store's own lock. What more the disk can pin, if its file system has so much free. */
+void pin_room_on(const struct disk *disk, uint64_t percent, uint64_t free_bytes,
+                 int64_t room[static PIN_TALLY_COUNT]);
+
 struct pin_set *pin_set_find(struct store *store, const struct key *id);
 /* Finds it, or adds an empty one. NULL if memory runs out. */
 struct pin_set *pin_set_open(struct store *store, const struct key *id);

@@ -1,10 +1,10 @@
 #include "cache/disk/pins.h"
 
 #include <stdlib.h>
-#include <sys/statvfs.h>
 
-#include "cache/disk/folder.h"
 #include "cache/disk/pin_table.h"
+#include "cache/disk/scan.h"
+#include "cache/disk/space.h"
 
 /* The writer needs some space of its own to get a pinned block in, and records need some too. */
 #define WORKING_SPACE MIB
@@ -24,19 +24,24 @@ struct weighing {
 };
 
 /* A limit promises nothing that the file system does not have. */
-static void open_ledger(struct disk *disk, uint64_t percent, struct ledger *ledger)
+void pin_room_on(const struct disk *disk, uint64_t percent, uint64_t free_bytes,
+                 int64_t room[static PIN_TALLY_COUNT])
 {
-    struct statvfs space;
-    bool is_measured = fstatvfs(disk->folder_fd, &space) == 0;
-    pthread_mutex_lock(&disk->store->lock);
-    uint64_t size = disk->limit;
-    uint64_t real = is_measured ? (uint64_t)space.f_bavail * space.f_frsize + disk->used : size;
+    uint64_t size = disk_is_in_service(disk) ? disk->limit : 0;
+    uint64_t real = min_u64(free_bytes, size) + disk->used;
     uint64_t most[PIN_TALLY_COUNT] = {
         [PINS_OF_ANY_KIND] =
             (max_u64(min_u64(size, real), WORKING_SPACE) - WORKING_SPACE) / 100 * CEILING_PERCENT,
         [PINS_IN_SHARE] = size / 100 * percent};
     for (size_t i = 0; i < PIN_TALLY_COUNT; i++)
-        ledger->room[i] = (int64_t)(most[i] - min_u64(most[i], disk->pinned[i]));
+        room[i] = (int64_t)(most[i] - min_u64(most[i], disk->pinned[i]));
+}
+
+static void open_ledger(struct disk *disk, uint64_t percent, struct ledger *ledger)
+{
+    uint64_t free_bytes = space_free(disk);
+    pthread_mutex_lock(&disk->store->lock);
+    pin_room_on(disk, percent, free_bytes, ledger->room);
     pthread_mutex_unlock(&disk->store->lock);
 }
 
@@ -78,7 +83,8 @@ static struct disk *choose_disk(const struct weighing *weighing, const struct cl
     int64_t cost = overhead_of(weighing, claim);
     for (size_t i = 0; i < count; i++)
         cost += segment_block_cost(&claim->layout, block_of(&pins[i]), pins[i].chunks);
-    struct disk *disk = index_usual_disk(store, &claim->id);
+    struct disk *disk = space_choose(store, &claim->id, pins->version->size, true);
+    disk = disk ? disk : store->disks;
     if (room_on(weighing, disk) >= cost)
         return disk;
     for (size_t i = 0; i < store->disk_count; i++)
@@ -115,20 +121,28 @@ static bool weigh_segment(struct weighing *weighing, struct pin *pins, size_t co
     struct claim *claim = claim_create(&id, &layout, weighing->request->kind != PINS_TEMPORARY);
     if (!claim)
         return false;
-    folder_find_early(store, &id);
+    scan_find_early(store, &id);
     pthread_mutex_lock(&store->lock);
     const struct pinned_segment *known = index_find_pins(store, &id);
     claim->disk = index_home(store, &id);
+    /* Their disk is away. They stay pinned even if no other has room, for when it comes back. */
+    const struct pinned_segment *stranded = claim->disk ? NULL : known;
     if (!claim->disk) {
         claim->disk = choose_disk(weighing, claim, pins, count);
         known = NULL;
     }
-    bool has_any = false;
+    bool has_any = false, is_placed = false;
     for (size_t i = 0; i < count; i++) {
         pins[i].is_refused = !charge(weighing, claim, known, &pins[i], i == 0);
-        claim->chunks[block_of(&pins[i])] |= pins[i].is_refused ? 0 : pins[i].chunks;
-        has_any |= !pins[i].is_refused;
+        size_t block = block_of(&pins[i]);
+        uint64_t granted = !pins[i].is_refused ? UINT64_MAX
+                           : stranded          ? stranded->blocks[block][PINS_IN_SHARE]
+                                               : 0;
+        claim->chunks[block] |= pins[i].chunks & granted;
+        has_any |= claim->chunks[block] != 0;
+        is_placed |= !pins[i].is_refused;
     }
+    claim->disk = is_placed ? claim->disk : NULL;
     pthread_mutex_unlock(&store->lock);
     if (has_any)
         list_append(&weighing->claims, &claim->set_link);
@@ -226,7 +240,7 @@ struct block_state store_block_state(struct store *store, const struct version *
                                      uint64_t offset)
 {
     struct file_id id = segment_id(version, offset);
-    folder_find_early(store, &id);
+    scan_find_early(store, &id);
     struct block_state state = {0};
     pthread_mutex_lock(&store->lock);
     struct disk_block *block = index_find_block(store, version, offset);
@@ -239,4 +253,9 @@ struct block_state store_block_state(struct store *store, const struct version *
 uint64_t store_losses(const struct store *store)
 {
     return store->losses;
+}
+
+uint64_t store_epoch(const struct store *store)
+{
+    return store->epoch;
 }

@@ -67,5 +67,8 @@ struct block_state store_block_state(struct store *store, const struct version *
                                      uint64_t offset);
 /* Rises whenever a verified block turns out to be damaged. Does not block. */
 uint64_t store_losses(const struct store *store);
+/* Rises whenever a disk has left or entered service. Sets should then be pinned again, so that
+ * those without a disk get one. Does not block. */
+uint64_t store_epoch(const struct store *store);
 
 #endif

@@ -1,5 +1,6 @@
 /* The disk tier. Any thread. It never fails a read: what is missing or damaged is a miss, and what
- * cannot be written is not stored. Each disk has one thread that makes all changes to it. */
+ * cannot be written is not stored. Each disk has one thread that makes all changes to it.
+ * Of the calls that block, only store_read() waits for a disk that hangs. */
 #ifndef CACHE_DISK_STORE_H
 #define CACHE_DISK_STORE_H
 
@@ -8,15 +9,16 @@
 #include "cache/ram/budget.h"
 #include "cache/version.h"
 
-struct disk_list;
+struct settings;
 struct store;
 
 /* Locks the folders, and goes on scanning large ones in the background. Blocks. The index counts
- * against the budget. On failure returns NULL and fills err. */
-struct store *store_open(const struct disk_list *disks, struct budget *budget, struct error *err);
+ * against the budget. The settings must outlive it. On failure returns NULL and fills err. */
+struct store *store_open(const struct settings *settings, struct budget *budget, struct error *err);
 /* Finishes queued writes. Accepts NULL. */
 void store_close(struct store *store);
 
+/* Of the disks in service. */
 uint64_t store_capacity(const struct store *store);
 /* Bytes in RAM that are waiting to be written. */
 uint64_t store_backlog(const struct store *store);
@@ -36,17 +38,31 @@ enum store_presence store_presence(struct store *store, const struct version *ve
 void store_touch(struct store *store, const struct version *version, uint64_t offset);
 /* Makes the version's blocks the next to be evicted, but for what is pinned. */
 void store_doom(struct store *store, const struct version *version);
+/* Whether a disk would take the block at this offset now. */
+bool store_takes(struct store *store, const struct version *version, uint64_t offset);
 /* Queues the whole chunks among these bytes, and takes over the span's reference. The version must
- * live until that is released. */
-void store_write(struct store *store, const struct version *version, uint64_t offset,
-                 struct span bytes);
+ * live until that is released. `receipt`, which may be NULL, is released once the write is over,
+ * even if a disk that hangs keeps the bytes. False if no disk takes them. */
+bool store_write(struct store *store, const struct version *version, uint64_t offset,
+                 struct span bytes, struct ref *receipt);
 
-/* Blocks. The range starts on a page, and ends on one or at the version's end. True if every page
- * was there and passed its checksum. */
-bool store_read(struct store *store, const struct version *version, uint64_t offset, uint64_t end,
-                uint8_t *into);
-/* The same, but false at once, with nothing held against the bytes, unless the page cache has them.
- * It may still block to open a file. */
+/* Run on another thread if a read hangs, and over before the read returns. The read may go on to
+ * write anything into its buffer. */
+struct rescue {
+    void (*run)(struct rescue *rescue);
+};
+
+enum store_outcome {
+    STORE_MISSED,
+    STORE_READ, /* Every page was there and passed its checksum. */
+    STORE_RESCUED
+};
+
+/* Blocks. The range starts on a page, and ends on one or at the version's end. */
+enum store_outcome store_read(struct store *store, const struct version *version, uint64_t offset,
+                              uint64_t end, uint8_t *into, struct rescue *rescue);
+/* The same, but false at once, with nothing held against the bytes, unless the file is open and the
+ * page cache has them. */
 bool store_read_cached(struct store *store, const struct version *version, uint64_t offset,
                        uint64_t end, uint8_t *into);
 
@@ -65,5 +81,11 @@ bool store_get_record(struct store *store, const struct key *key, struct buffer 
 typedef bool store_visitor(void *state, struct text version, uint64_t offset,
                            const uint64_t *chunks, size_t block_count);
 void store_visit(struct store *store, store_visitor *visit, void *state);
+
+/* For the node's other files on a disk, which is given by its place in the settings. As
+ * file_replace() and unlink(), but they give up with ENODEV on a disk that is out of service. */
+bool store_replace_file(struct store *store, size_t disk, const char *path, struct text bytes);
+bool store_remove_file(struct store *store, size_t disk, const char *path);
+bool store_disk_works(const struct store *store, size_t disk);
 
 #endif

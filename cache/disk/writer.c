@@ -8,108 +8,31 @@
 
 #include "base/file.h"
 #include "base/metrics.h"
+#include "cache/disk/eviction.h"
 #include "cache/disk/folder.h"
-
-/* Kept back from the limit for the folders themselves. */
-#define FOLDER_ALLOWANCE ((FOLDER_COUNT + 8) * PAGE_BYTES)
-#define INDEX_SHARE_DIVISOR 4
-#define RECORD_DRAFT "objects/draft"
+#include "cache/disk/scan.h"
+#include "cache/disk/segment.h"
+#include "cache/disk/space.h"
+#include "cache/disk/watch.h"
 
 struct change {
     struct task task;
-    struct disk *disk;
     struct file_id id;
-    void (*make)(struct change *change);
+    /* Returns the errno of a write that failed, or 0. */
+    int (*make)(struct change *change);
+    bool is_needed; /* Neither a budget nor a full disk keeps it from being tried. */
+
+    /* Under this disk's lock. A change is listed until it is over or dropped. */
+    struct disk *disk;
+    struct list link;
+    bool is_running;
+    struct ref *receipt;
 
     const struct version *version; /* For a segment. */
     uint64_t offset;
     struct span bytes;
     char record[];
 };
-
-static void remove_file(struct disk_file *file)
-{
-    struct disk *disk = file->disk;
-    char name[FILE_NAME_SIZE];
-    file_name(&file->id, name);
-    if (unlinkat(disk->folder_fd, name, 0) != 0 && errno != ENOENT)
-        disk_report(disk, "remove", &file->id, errno);
-    pthread_mutex_lock(&disk->store->lock);
-    struct handle *handle = index_remove(file);
-    pthread_mutex_unlock(&disk->store->lock);
-    handle_release(handle);
-}
-
-/* The space goes before the bits, so that a crash between the two leaks none. */
-static bool punch_block(struct disk_file *file, size_t block, uint64_t kept)
-{
-    struct handle *handle = handle_open(file->disk->store, &file->id, false);
-    bool ok = handle != NULL;
-    uint64_t holes = ~kept;
-    for (struct chunk_run run; ok && chunk_run_take(&holes, BLOCK_CHUNK_COUNT, &run);)
-        ok = fallocate(handle->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
-                       (off_t)(file->data_at + block * BLOCK_SIZE + run.offset),
-                       (off_t)(run.end - run.offset)) == 0;
-    uint64_t bits = htole64(kept);
-    ok = ok && file_write_at(handle->fd, &bits, sizeof bits, file->chunks_at + block * sizeof bits);
-    handle_release(handle);
-    return ok;
-}
-
-/* Frees what the index no longer counts of a block. Where holes cannot be made, the whole file
- * goes, unless it has pins. */
-static void free_block(struct disk_file *file, size_t block)
-{
-    struct store *store = file->disk->store;
-    pthread_mutex_lock(&store->lock);
-    uint64_t kept = file->blocks[block].chunks;
-    pthread_mutex_unlock(&store->lock);
-    if (file->used_blocks > 0 && punch_block(file, block, kept))
-        return;
-    int number = errno;
-    pthread_mutex_lock(&store->lock);
-    bool must_stay = file->used_blocks > 0 && file->pins;
-    pthread_mutex_unlock(&store->lock);
-    if (must_stay)
-        disk_report(file->disk, "free a block of", &file->id, number);
-    else
-        remove_file(file);
-}
-
-static bool evict_to(struct disk *disk, uint64_t most)
-{
-    struct store *store = disk->store;
-    for (;;) {
-        pthread_mutex_lock(&store->lock);
-        bool fits = disk->used <= most;
-        bool is_done = fits && store->index_bytes <= store->budget->limit / INDEX_SHARE_DIVISOR;
-        struct disk_block *block = is_done ? NULL : index_evict(disk);
-        pthread_mutex_unlock(&store->lock);
-        if (!block)
-            return fits;
-        metric_add(METRIC_EVICTIONS_DISK, 1);
-        free_block(file_of_block(block), block->index);
-    }
-}
-
-bool writer_make_room(struct disk *disk, uint64_t bytes)
-{
-    uint64_t limit = disk->limit;
-    return bytes + FOLDER_ALLOWANCE <= limit && evict_to(disk, limit - bytes - FOLDER_ALLOWANCE);
-}
-
-/* The file system is fuller than the limit allows for, so free some for the next write. */
-static void recover(struct change *change, int number)
-{
-    struct disk *disk = change->disk;
-    disk_report(disk, "write", &change->id, number);
-    if (number != ENOSPC && number != EDQUOT)
-        return;
-    pthread_mutex_lock(&disk->store->lock);
-    uint64_t used = disk->used;
-    pthread_mutex_unlock(&disk->store->lock);
-    evict_to(disk, used - min_u64(used, 2 * change->bytes.length + PAGE_BYTES));
-}
 
 static struct disk_file *find_own(struct change *change)
 {
@@ -133,34 +56,17 @@ static struct disk_file *find_or_add(struct change *change, const struct segment
     return file;
 }
 
-static bool write_run(struct handle *handle, const struct change *change,
-                      const struct segment_layout *layout, uint64_t offset, uint64_t end)
-{
-    const uint8_t *data = change->bytes.data + (offset - change->offset);
-    size_t length = end - offset;
-    uint64_t checksums[BLOCK_PAGES];
-    size_t pages = divide_up(length, PAGE_BYTES);
-    for (size_t i = 0; i < pages; i++)
-        checksums[i] =
-            page_checksum(change->version, offset + i * PAGE_BYTES, data + i * PAGE_BYTES,
-                          min_u64(PAGE_BYTES, length - i * PAGE_BYTES));
-    uint64_t within = offset % SEGMENT_SIZE;
-    if (!file_write_at(handle_data_fd(handle, data, length), data, length,
-                       layout->data_at + within))
-        return false;
-    metric_add(METRIC_DISK_WRITTEN_BYTES, (int64_t)length);
-    return file_write_at(handle->fd, checksums, pages * sizeof checksums[0],
-                         layout->checksums_at + within / PAGE_BYTES * sizeof checksums[0]);
-}
-
 static bool write_chunks(struct handle *handle, const struct change *change,
-                         const struct segment_layout *layout, uint64_t chunks)
+                         const struct place *place, uint64_t chunks)
 {
-    uint64_t block_start = round_down(change->offset, BLOCK_SIZE);
+    uint64_t start = change->offset % SEGMENT_SIZE;
+    uint64_t block_start = round_down(start, BLOCK_SIZE);
     for (struct chunk_run run; chunk_run_take(&chunks, BLOCK_CHUNK_COUNT, &run);) {
-        uint64_t end = min_u64(block_start + run.end, change->offset + change->bytes.length);
-        if (!write_run(handle, change, layout, block_start + run.offset, end))
+        struct extent_in_segment extent = {
+            block_start + run.offset, min_u64(block_start + run.end, start + change->bytes.length)};
+        if (!segment_write(handle, place, extent, change->bytes.data + (extent.offset - start)))
             return false;
+        metric_add(METRIC_DISK_WRITTEN_BYTES, (int64_t)(extent.end - extent.offset));
     }
     return true;
 }
@@ -184,7 +90,21 @@ static bool write_head(struct handle *handle, const struct change *change,
     return ok;
 }
 
-/* The chunks that the change holds whole and the disk lacks. */
+/* Under the lock. */
+static uint64_t pinned_chunks(const struct store *store, const struct change *change)
+{
+    const struct pinned_segment *pins = index_find_pins(store, &change->id);
+    size_t block = change->offset % SEGMENT_SIZE / BLOCK_SIZE;
+    return pins && block < pins->layout.block_count ? pins->blocks[block][PINS_OF_ANY_KIND] : 0;
+}
+
+static void count_skipped(const struct change *change)
+{
+    if (change->version)
+        metric_add(METRIC_DISK_SKIPPED_BYTES, (int64_t)change->bytes.length);
+}
+
+/* The chunks that the change holds whole, and that the disk lacks and takes. */
 static uint64_t chunks_to_write(struct change *change, size_t block)
 {
     uint64_t end = change->offset + change->bytes.length;
@@ -194,40 +114,53 @@ static uint64_t chunks_to_write(struct change *change, size_t block)
     pthread_mutex_lock(&store->lock);
     const struct disk_file *file = index_find(store, &change->id);
     uint64_t present = file ? file->blocks[block].chunks : 0;
+    uint64_t pinned = pinned_chunks(store, change);
     pthread_mutex_unlock(&store->lock);
-    return from < to ? chunk_mask(from, to) & ~present : 0;
+    uint64_t chunks = from < to ? chunk_mask(from, to) & ~present : 0;
+    change->is_needed = (chunks & pinned) != 0;
+    if (chunks == 0 || space_state(change->disk) == DISK_OK)
+        return chunks;
+    if (!change->is_needed)
+        count_skipped(change);
+    return chunks & pinned;
 }
 
 /* The head goes first. After a crash it may name chunks that are not there, which fail their
  * checksums; the other order would leave space that nothing accounts for. */
-static void write_segment(struct change *change)
+static int write_segment(struct change *change)
 {
-    struct store *store = change->disk->store;
+    struct disk *disk = change->disk;
     struct segment_layout layout = segment_layout(change->version, change->id.number);
     size_t block = change->offset % SEGMENT_SIZE / BLOCK_SIZE;
     uint64_t chunks = chunks_to_write(change, block);
-    if (chunks == 0 || !writer_make_room(change->disk, segment_block_cost(&layout, block, chunks) +
-                                                           segment_overhead(&layout)))
-        return;
-    struct disk_file *file = find_or_add(change, &layout);
-    if (!file)
-        return;
-    struct handle *handle = handle_open(store, &change->id, true);
+    if (chunks == 0)
+        return 0;
+    uint64_t cost = segment_block_cost(&layout, block, chunks);
+    bool has_room = evict_for(disk, cost + segment_overhead(&layout), change->is_needed);
+    struct disk_file *file = has_room ? find_or_add(change, &layout) : NULL;
+    if (!file) {
+        count_skipped(change);
+        return 0;
+    }
+    struct place place = index_place_of(file);
+    struct handle *handle = handle_open(&place, true);
     bool ok = handle && write_head(handle, change, file, block, chunks) &&
-              write_chunks(handle, change, &layout, chunks);
+              write_chunks(handle, change, &place, chunks);
     int number = errno;
     handle_release(handle);
 
-    pthread_mutex_lock(&store->lock);
+    pthread_mutex_lock(&disk->store->lock);
     if (ok)
         index_add_chunks(file, block, chunks,
                          segment_block_cost(&layout, block, file->blocks[block].chunks | chunks));
     bool is_counted = file->blocks[block].node.cost > 0;
-    pthread_mutex_unlock(&store->lock);
+    number = ok || file->is_disowned ? 0 : number;
+    pthread_mutex_unlock(&disk->store->lock);
     if (!is_counted)
-        free_block(file, block);
-    if (!ok)
-        recover(change, number);
+        evict_block(file, block);
+    if (ok)
+        space_count_written(disk, cost + PAGE_BYTES); /* The head and the checksums. */
+    return number;
 }
 
 static bool replace_record(const struct change *change, const struct buffer *content)
@@ -247,80 +180,202 @@ static bool replace_record(const struct change *change, const struct buffer *con
 }
 
 /* If the new record cannot be written, the old one must go: it names a version of the past. */
-static void write_record(struct change *change)
+static int write_record(struct change *change)
 {
+    struct disk *disk = change->disk;
     struct buffer content = {0};
     record_encode(&change->id, (struct text){change->record, change->bytes.length}, &content);
     uint32_t cost = (uint32_t)round_up(content.length, PAGE_BYTES);
     bool is_wanted = change->bytes.length > 0 && !content.failed &&
-                     content.length <= RECORD_FILE_MAX && writer_make_room(change->disk, cost);
+                     content.length <= RECORD_FILE_MAX && evict_for(disk, cost, change->is_needed);
     struct disk_file *file = is_wanted ? find_or_add(change, NULL) : find_own(change);
     bool is_written = file && is_wanted && replace_record(change, &content);
-    int number = errno;
+    int number = file && is_wanted && !is_written ? errno : 0;
     buffer_free(&content);
     if (is_written) {
-        pthread_mutex_lock(&change->disk->store->lock);
+        pthread_mutex_lock(&disk->store->lock);
         index_add_chunks(file, 0, 1, cost);
-        pthread_mutex_unlock(&change->disk->store->lock);
+        pthread_mutex_unlock(&disk->store->lock);
+        space_count_written(disk, cost);
     } else if (file) {
-        remove_file(file);
-        if (is_wanted)
-            recover(change, number);
+        evict_file(file);
     }
+    return number;
 }
 
-static struct disk *choose_disk(struct store *store, const struct file_id *id)
+static bool is_lack_of_space(int number)
+{
+    return number == ENOSPC || number == EDQUOT;
+}
+
+static void make_change(struct change *change)
+{
+    struct disk *disk = change->disk;
+    evict_disowned(disk);
+    int number = change->make(change);
+    if (is_lack_of_space(number)) {
+        evict_after_refusal(disk, change->bytes.length);
+        number = change->make(change);
+    }
+    if (number == 0)
+        return;
+    count_skipped(change);
+    /* Where no file can be created, the folder is gone. */
+    disk_report(disk, "write", &change->id, number == ENOENT ? ESTALE : number);
+    if (is_lack_of_space(number))
+        evict_give_up(disk);
+}
+
+/* Under the lock. A warm-up is found through its records, and what is stored through the record
+ * that it has already. */
+static bool is_record_needed(const struct store *store, const struct file_id *id)
+{
+    for (const struct disk *disk = store->disks; disk < store->disks + store->disk_count; disk++)
+        if (disk->pinned[PINS_OF_ANY_KIND] > disk->pinned[PINS_IN_SHARE])
+            return true;
+    return index_find(store, id) != NULL;
+}
+
+/* NULL if no disk takes it. */
+static struct disk *choose_disk(struct store *store, struct change *change)
 {
     pthread_mutex_lock(&store->lock);
-    struct disk *disk = index_home(store, id);
+    struct disk *disk = index_home(store, &change->id);
+    change->is_needed |=
+        change->version ? pinned_chunks(store, change) != 0 : is_record_needed(store, &change->id);
     pthread_mutex_unlock(&store->lock);
-    return disk ? disk : index_usual_disk(store, id);
+    /* The scan may yet find that a record replaces one. */
+    bool may_be_needed = change->is_needed || (!change->version && store->scans_left > 0);
+    if (!disk)
+        return space_choose(store, &change->id, change->version ? change->version->size : 0,
+                            may_be_needed);
+    return change->is_needed || space_state(disk) == DISK_OK ? disk : NULL;
+}
+
+static uint64_t weight_of(const struct change *change)
+{
+    return sizeof *change + change->bytes.length;
+}
+
+/* Tells those who wait that a change is over. */
+static void settle(struct store *store, struct ref *receipt, uint64_t weight)
+{
+    ref_release(receipt);
+    metric_add(METRIC_DISK_WRITES_PENDING, -1);
+    store->backlog -= weight;
+}
+
+static void end_change(struct store *store, struct change *change, bool must_settle)
+{
+    if (!change->version)
+        budget_release(store->budget, RAM_METADATA, weight_of(change));
+    ref_release(change->bytes.owner);
+    if (must_settle)
+        settle(store, change->receipt, weight_of(change));
+    free(change);
+}
+
+/* Ends the change if the disk is NULL or out of service. */
+static bool enqueue(struct store *store, struct change *change, struct disk *disk)
+{
+    bool is_queued = false;
+    if (disk) {
+        pthread_mutex_lock(&disk->lock);
+        change->disk = disk;
+        change->is_running = false;
+        is_queued = disk_is_in_service(disk);
+        if (is_queued)
+            list_append(&disk->changes, &change->link);
+        pthread_mutex_unlock(&disk->lock);
+    }
+    if (is_queued) {
+        pool_submit(disk->writer, &change->task, PRIORITY_BULK);
+    } else {
+        count_skipped(change);
+        end_change(store, change, true);
+    }
+    return is_queued;
+}
+
+/* A change that is running keeps its bytes, which a call that hangs may still read. */
+void writer_drop_changes(struct disk *disk)
+{
+    pthread_mutex_lock(&disk->lock);
+    for (struct list *link; (link = list_pop(&disk->changes));) {
+        struct change *change = CONTAINER_OF(link, struct change, link);
+        struct ref *bytes = change->is_running ? NULL : change->bytes.owner;
+        struct ref *receipt = change->receipt;
+        uint64_t weight = weight_of(change);
+        if (bytes)
+            change->bytes.owner = NULL;
+        count_skipped(change);
+        pthread_mutex_unlock(&disk->lock);
+        ref_release(bytes);
+        settle(disk->store, receipt, weight);
+        pthread_mutex_lock(&disk->lock);
+    }
+    pthread_mutex_unlock(&disk->lock);
 }
 
 static void run_change(struct task *task)
 {
     struct change *change = CONTAINER_OF(task, struct change, task);
-    struct store *store = change->disk->store;
-    folder_find_early(store, &change->id);
-    struct disk *disk = choose_disk(store, &change->id);
-    if (disk != change->disk) {
-        change->disk = disk;
-        pool_submit(disk->writer, task, PRIORITY_BULK);
-        return;
+    struct disk *disk = change->disk;
+    struct store *store = disk->store;
+    pthread_mutex_lock(&disk->lock);
+    bool is_listed = change->is_running = list_is_linked(&change->link);
+    pthread_mutex_unlock(&disk->lock);
+    struct disk *home = disk;
+    if (is_listed) {
+        struct watch watch;
+        watch_begin(&watch, disk, NULL);
+        scan_find_early(store, &change->id);
+        home = choose_disk(store, change);
+        if (home == disk)
+            make_change(change);
+        watch_end(&watch);
     }
-    change->make(change);
-    uint64_t backlog = sizeof *change + change->bytes.length;
-    if (change->id.number == RECORD_NUMBER)
-        budget_release(store->budget, RAM_METADATA, backlog);
-    ref_release(change->bytes.owner);
-    free(change);
-    store->backlog -= backlog;
-    metric_add(METRIC_DISK_WRITES_PENDING, -1);
+    pthread_mutex_lock(&disk->lock);
+    is_listed = list_is_linked(&change->link);
+    list_remove(&change->link);
+    pthread_mutex_unlock(&disk->lock);
+    if (is_listed && home != disk)
+        enqueue(store, change, home);
+    else
+        end_change(store, change, is_listed);
 }
 
-static void queue_change(struct store *store, struct change *change)
+static bool queue_change(struct store *store, struct change *change)
 {
     change->task.run = run_change;
-    change->disk = choose_disk(store, &change->id);
-    store->backlog += sizeof *change + change->bytes.length;
+    store->backlog += weight_of(change);
     metric_add(METRIC_DISK_WRITES_PENDING, 1);
-    pool_submit(change->disk->writer, &change->task, PRIORITY_BULK);
+    return enqueue(store, change, choose_disk(store, change));
 }
 
-void store_write(struct store *store, const struct version *version, uint64_t offset,
-                 struct span bytes)
+bool store_write(struct store *store, const struct version *version, uint64_t offset,
+                 struct span bytes, struct ref *receipt)
 {
     struct change *change = malloc(sizeof *change);
     if (!change) {
         ref_release(bytes.owner);
-        return;
+        ref_release(receipt);
+        return false;
     }
     *change = (struct change){.id = segment_id(version, offset),
                               .make = write_segment,
+                              .receipt = receipt,
                               .version = version,
                               .offset = offset,
                               .bytes = bytes};
-    queue_change(store, change);
+    return queue_change(store, change);
+}
+
+bool store_takes(struct store *store, const struct version *version, uint64_t offset)
+{
+    struct change change = {
+        .id = segment_id(version, offset), .version = version, .offset = offset};
+    return choose_disk(store, &change) != NULL;
 }
 
 void store_put_record(struct store *store, const struct key *key, struct text record)
@@ -331,6 +386,6 @@ void store_put_record(struct store *store, const struct key *key, struct text re
     *change = (struct change){
         .id = {*key, RECORD_NUMBER}, .make = write_record, .bytes.length = record.length};
     memcpy(change->record, record.data, record.length);
-    budget_charge(store->budget, RAM_METADATA, sizeof *change + record.length);
+    budget_charge(store->budget, RAM_METADATA, weight_of(change));
     queue_change(store, change);
 }

@@ -5,8 +5,7 @@
 
 #include "cache/disk/index.h"
 
-/* The writer's thread. Evicts until the disk can take this many more bytes within its limit, and
- * the index is within its share of RAM. False if it cannot. */
-bool writer_make_room(struct disk *disk, uint64_t bytes);
+/* Any thread. For a disk that has left service: its changes count as over. */
+void writer_drop_changes(struct disk *disk);
 
 #endif

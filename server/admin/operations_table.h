@@ -11,6 +11,7 @@
     X(purge_here, BY_PEERS, NULL) \
     X(traffic_get, BY_GET, "/v1/traffic") \
     X(traffic_here, BY_PEERS, NULL) \
+    X(disks_get, BY_GET | BY_PEERS, "/v1/disks") \
     X(drain_get, BY_GET, "/v1/drain/{node}") \
     X(drain_post, BY_POST, "/v1/drain/{node}") \
     X(drain_here, BY_PEERS, NULL) \

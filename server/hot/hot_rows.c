@@ -10,6 +10,8 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "cache/disk/store.h"
+#include "cache/source.h"
 #include "cache/version_state.h"
 #include "config/settings.h"
 #include "server/hot/parts.h"
@@ -129,7 +131,8 @@ static bool write_set(struct hot_rows *hot, const struct hot_set *set, struct er
     struct buffer bytes = {0};
     hot_set_encode(set, &bytes);
     bool ok = bytes.failed ? error_no_memory(err)
-                           : file_replace(hot->path, bytes.data, bytes.length) ||
+                           : store_replace_file(cache_store(hot->place.node->cache), 0, hot->path,
+                                                buffer_text(&bytes)) ||
                                  error_errno(err, errno, "write %s", hot->path);
     buffer_free(&bytes);
     hot->has_file |= ok;

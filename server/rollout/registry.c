@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/log.h"
+#include "cache/source.h"
 #include "config/settings.h"
 #include "server/rollout/alias.h"
 #include "server/rollout/keeper.h"
@@ -301,7 +302,7 @@ static bool load(struct registry *registry, struct error *err)
     const struct node *node = registry->node;
     if (node->settings->disk.count == 0)
         return true;
-    registry->folders = registry_folders_open(&node->settings->disk, err);
+    registry->folders = registry_folders_open(cache_store(node->cache), &node->settings->disk, err);
     if (!registry->folders ||
         !registry_folders_load(registry->folders, node->cache, &registry->documents, err))
         return false;

@@ -1,6 +1,8 @@
 #include "server/routes/health.h"
 
 #include "base/metrics.h"
+#include "cache/disk/report.h"
+#include "cache/source.h"
 #include "server/rollout/warm/jobs.h"
 
 static void send_line(struct request *request, int status, struct text line)
@@ -32,10 +34,10 @@ void readyz_route(struct node *node, struct request *request, struct text rest)
 
 void metrics_route(struct node *node, struct request *request, struct text rest)
 {
-    (void)node;
     (void)rest;
     struct buffer body = {0};
     metrics_render(&body);
+    store_render_metrics(cache_store(node->cache), &body);
     if (body.failed) {
         reply_problem_status(request, 503, "out of memory");
     } else {

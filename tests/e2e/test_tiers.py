@@ -396,7 +396,7 @@ def test_a_full_disk_fails_no_request(origin, make_node, tmp_path):
     read_all(node, objects)
     read_all(node, objects)
 
-    assert node.metric("disk_errors_total") > 0
+    assert node.metric("evictions_total", tier="disk") > 0
 
 
 def test_two_processes_cannot_share_a_disk_folder(origin, node, tmp_path):

@@ -79,10 +79,10 @@ static void test_a_page_is_good_only_in_its_own_place(void **state)
     static const uint8_t zeros[PAGE_BYTES];
     struct version version = {0};
     struct version other = {.key = record_id.key};
-    uint64_t sum = page_checksum(&version, 0, zeros, PAGE_BYTES);
+    uint64_t sum = page_checksum(&version.key, 0, zeros, PAGE_BYTES);
     assert_int_not_equal(sum, 0);
-    assert_int_not_equal(sum, page_checksum(&version, PAGE_BYTES, zeros, PAGE_BYTES));
-    assert_int_not_equal(sum, page_checksum(&other, 0, zeros, PAGE_BYTES));
+    assert_int_not_equal(sum, page_checksum(&version.key, PAGE_BYTES, zeros, PAGE_BYTES));
+    assert_int_not_equal(sum, page_checksum(&other.key, 0, zeros, PAGE_BYTES));
 }
 
 static void test_chunk_masks(void **state)

@@ -52,7 +52,8 @@ static struct version *version_of(const char *path, uint64_t blocks)
 static struct version *write_all(struct version *version)
 {
     for (uint64_t offset = 0; offset < version->size; offset += BLOCK_SIZE)
-        store_write(store, version, offset, (struct span){.data = block, .length = BLOCK_SIZE});
+        store_write(store, version, offset, (struct span){.data = block, .length = BLOCK_SIZE},
+                    NULL);
     while (store_backlog(store) > 0)
         clock_sleep_ms(1);
     return version;
@@ -219,7 +220,7 @@ static void test_damage_costs_only_the_chunk_that_it_is_in(void **state)
     char path[2 * FILE_NAME_SIZE];
     segment_path(version, path);
     spoil(path, segment_layout(version, 0).data_at + 3 * CHUNK_SIZE);
-    assert_false(store_read(store, version, 0, BLOCK_SIZE, block));
+    assert_int_equal(store_read(store, version, 0, BLOCK_SIZE, block, NULL), STORE_MISSED);
     assert_int_equal(store_losses(store), 1);
     assert_false(store_block_state(store, version, 0).is_verified);
     assert_holds(version, ALL - 8);

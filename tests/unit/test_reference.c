@@ -53,7 +53,7 @@ static void write_metrics(struct buffer *out)
 #define AS_ROW(id, type, name, labels, help) {#type, name, labels, help},
     static const struct {
         const char *type, *name, *labels, *help;
-    } rows[] = {METRICS(AS_ROW)};
+    } rows[] = {METRICS(AS_ROW) DISK_STATE_METRIC(AS_ROW) DISK_COUNTS(AS_ROW)};
     buffer_printf(out, "| Name | Type | Meaning | Labels |\n|---|---|---|---|\n");
     for (size_t i = 0; i < COUNT_OF(rows); i++) {
         if (rows[i].help[0])

@@ -162,6 +162,16 @@ static void test_disks(void **state)
     assert_string_equal(disks[2].path, "/c/nearshard");
     assert_int_equal(disks[2].size, 2000000000);
     settings_free(settings);
+    settings = load(NONE, NONE,
+                    "disks: ['/a:2T/day:Capacity', '/b:1G:fast:1G/day',\n"
+                    "        {path: /c, class: capacity, daily_writes: 3G, size: 2G}]");
+    disks = settings->disk.items;
+    assert_string_equal(disks[0].path, "/a");
+    assert_true(disks[0].is_capacity && disks[0].size == 0 && disks[0].daily_writes == 2 * TIB);
+    assert_true(!disks[1].is_capacity && disks[1].size == GIB && disks[1].daily_writes == GIB);
+    assert_true(disks[2].is_capacity && disks[2].size == 2 * GIB &&
+                disks[2].daily_writes == 3 * GIB);
+    settings_free(settings);
     settings = load(WORDS("--disk", "none"), NONE, "disk: /a");
     assert_int_equal(settings->disk.count, 0);
     settings_free(settings);
@@ -200,6 +210,9 @@ static void test_wrong_flags_name_the_cause(void **state)
     expect_refusal(WORDS("--listen", "8471"), "", "given twice");
     expect_refusal(WORDS("--listen", "none"), "", "needs --listen");
     expect_refusal(WORDS("--disk", "10G"), "", "needs a folder");
+    expect_refusal(WORDS("--disk", "/a:1G:qlc"), "", "fast or capacity");
+    expect_refusal(WORDS("--disk", "/a:fast:capacity"), "", "one class");
+    expect_refusal(WORDS("--disk", "/a:much/day"), "", "its daily writes");
     expect_refusal(WORDS("--disk", "/a:10X"), "", "not a size");
     expect_refusal(WORDS("--disk", "/a", "--disk", "/a/:1G"), "", "given twice");
     expect_refusal(WORDS("--tls-listen", "443", "--tls-cert", "a"), "", "--tls-key is missing");

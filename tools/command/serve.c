@@ -1,6 +1,9 @@
 #include <inttypes.h>
 #include <signal.h>
+#include <unistd.h>
 
+#include "base/metrics.h"
+#include "base/task.h"
 #include "config/units.h"
 #include "server/access/access.h"
 #include "server/http/server.h"
@@ -8,6 +11,7 @@
 #include "tools/command/node_settings.h"
 
 #define POLL_INTERVAL_NS 10000000
+#define STUCK_PATIENCE_NS 2000000000
 
 /* They stay blocked, so they wait for this thread to ask and interrupt nothing. */
 static sigset_t block_signals(void)
@@ -70,6 +74,32 @@ static void drain(struct node *node, const sigset_t *signals)
     }
 }
 
+static void *run_close(void *node)
+{
+    node_close(node);
+    return NULL;
+}
+
+/* Closing waits for every thread, and one that is stuck in a disk may never come back. */
+static void close_or_exit(struct node *node)
+{
+    pthread_t closer;
+    if (!thread_start(&closer, "closing", run_close, node, &(struct error){0})) {
+        node_close(node);
+        return;
+    }
+    for (uint64_t stuck_ns = 0; pthread_tryjoin_np(closer, NULL) != 0;) {
+        nanosleep(&(struct timespec){0, POLL_INTERVAL_NS}, NULL);
+        bool is_stuck = metric_value(METRIC_DISK_CALLS_STUCK) > 0 &&
+                        metric_value(METRIC_DISK_WRITES_PENDING) == 0;
+        stuck_ns = is_stuck ? stuck_ns + POLL_INTERVAL_NS : 0;
+        if (stuck_ns >= STUCK_PATIENCE_NS) {
+            log_warn("stopped, without waiting for a disk that hangs");
+            _exit(EXIT_DONE);
+        }
+    }
+}
+
 static int serve(const struct settings *settings)
 {
     sigset_t signals = block_signals();
@@ -85,7 +115,7 @@ static int serve(const struct settings *settings)
     }
     serve_until_stopped(node, &signals);
     drain(node, &signals);
-    node_close(node);
+    close_or_exit(node);
     log_info("stopped");
     return EXIT_DONE;
 }

@@ -300,15 +300,14 @@ static void find_damage(struct holding *holding)
     }
 }
 
-static void schedule_read_back(struct holding *holding, uint64_t now)
+static void follow_disks(struct holding *holding)
 {
-    uint64_t interval = holding->node->settings->verify_interval;
-    if (interval == 0 || now < holding->verify_at)
+    uint64_t epoch = store_of(holding) ? store_epoch(store_of(holding)) : 0;
+    if (epoch == holding->epoch)
         return;
-    for (size_t i = 0; i < holding->count; i++)
-        holding->flags[i] |= holding->flags[i] & BLOCK_HELD ? BLOCK_DUE : 0;
-    holding->verify_at = now + interval;
-    holding->needs_another_pass = true;
+    holding->epoch = epoch;
+    holding->must_pin_again = true;
+    holding->resume_at = holding->back_off_ms = 0;
 }
 
 /* After a failure the share is pinned anew, since room may have been made. */
@@ -329,10 +328,10 @@ void holding_update(struct holding *holding, const struct view *view)
     uint64_t now = clock_ms();
     if (!holding->has_share || holding->ring != view_ring_digest(view))
         holding_divide(holding, view);
+    follow_disks(holding);
     if ((!holding->is_pinned || holding->must_pin_again) && now >= holding->resume_at)
         pin_share(holding);
     find_damage(holding);
-    schedule_read_back(holding, now);
     note_progress(holding);
     if (holding->is_pinned && holding->cursor == holding->count && holding->in_flight == 0)
         end_pass(holding);
@@ -360,8 +359,8 @@ static bool afford(struct holding *holding, size_t index)
 
 static bool needs_work(unsigned flags)
 {
-    return flags & (BLOCK_OWNED | BLOCK_LEFT) && !(flags & (BLOCK_REFUSED | BLOCK_BUSY)) &&
-           (!(flags & BLOCK_HELD) || flags & BLOCK_DUE);
+    return flags & (BLOCK_OWNED | BLOCK_LEFT) &&
+           !(flags & (BLOCK_REFUSED | BLOCK_BUSY | BLOCK_HELD));
 }
 
 bool holding_take(struct holding *holding, size_t *index)
@@ -370,13 +369,10 @@ bool holding_take(struct holding *holding, size_t *index)
         return false;
     while (holding->cursor < holding->count && !needs_work(holding->flags[holding->cursor]))
         holding->cursor++;
-    /* Reading back what is held is in no hurry. */
-    if (holding->cursor == holding->count ||
-        (holding->flags[holding->cursor] & BLOCK_HELD && holding->in_flight > 0) ||
-        !afford(holding, holding->cursor))
+    if (holding->cursor == holding->count || !afford(holding, holding->cursor))
         return false;
     *index = holding->cursor++;
-    change_flags(holding, *index, BLOCK_DUE, BLOCK_BUSY);
+    change_flags(holding, *index, 0, BLOCK_BUSY);
     holding->in_flight++;
     return true;
 }

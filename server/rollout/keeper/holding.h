@@ -16,8 +16,7 @@ enum block_flag {
     BLOCK_HELD = 1 << 2,    /* Pinned, synced and verified. */
     BLOCK_REFUSED = 1 << 3, /* There is no room to pin it. */
     BLOCK_COLD = 1 << 4,    /* It was not on disk, so the rate limit applies. */
-    BLOCK_DUE = 1 << 5,     /* Held, and to be read back again. */
-    BLOCK_BUSY = 1 << 6,
+    BLOCK_BUSY = 1 << 5,
 };
 
 struct holding {
@@ -35,14 +34,14 @@ struct holding {
     uint64_t ring;
     bool has_share, is_pinned, was_whole;
     uint64_t bytes, verified_bytes, left_bytes;
-    uint64_t losses; /* Of the store, when last seen. */
+    uint64_t losses, epoch; /* Of the store, when last seen. */
     struct error failure;
 
     /* A pass goes over the blocks in order, and is repeated until none fails. */
     size_t cursor, in_flight;
     bool pass_has_failed, needs_another_pass, must_pin_again;
     unsigned failures_in_a_row;
-    uint64_t resume_at, back_off_ms, verify_at;
+    uint64_t resume_at, back_off_ms;
     double credit; /* Bytes that the rate limit allows now. */
     uint64_t credited_at;
 };

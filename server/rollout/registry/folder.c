@@ -12,6 +12,7 @@
 #include "base/codec.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "cache/disk/store.h"
 #include "config/small_file.h"
 #include "server/rollout/registry/head.h"
 
@@ -22,22 +23,37 @@
 
 struct registry_folder {
     struct buffer path;
+    struct store *store;
+    size_t disk;
     int fd;
     size_t damaged;
 };
 
-struct registry_folder *registry_folder_open(const char *disk, struct error *err)
+/* The folder itself may be as new as its first file. */
+static bool sync_parent(const struct registry_folder *folder)
+{
+    int fd = openat(folder->fd, "..", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0)
+        return false;
+    bool ok = fsync(fd) == 0;
+    return close(fd) == 0 && ok;
+}
+
+struct registry_folder *registry_folder_open(struct store *store, size_t index, const char *disk,
+                                             struct error *err)
 {
     struct registry_folder *folder = calloc(1, sizeof *folder);
     if (!folder) {
         error_no_memory(err);
         return NULL;
     }
+    folder->store = store;
+    folder->disk = index;
     folder->fd = -1;
     buffer_printf(&folder->path, "%s/registry", disk);
     if (!folder->path.failed && file_make_folders(folder->path.data))
         folder->fd = open(folder->path.data, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (folder->fd >= 0)
+    if (folder->fd >= 0 && sync_parent(folder))
         return folder;
     error_errno(err, errno, "cannot open %s/registry", disk);
     registry_folder_close(folder);
@@ -161,16 +177,6 @@ static void encode_file(const struct document *document, struct buffer *out)
     memcpy(out->data + MAGIC.length, &sum, sizeof sum);
 }
 
-/* The folder itself may be as new as its first file. */
-static bool sync_parent(const struct registry_folder *folder)
-{
-    int fd = openat(folder->fd, "..", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (fd < 0)
-        return false;
-    bool ok = fsync(fd) == 0;
-    return close(fd) == 0 && ok;
-}
-
 bool registry_folder_save(struct registry_folder *folder, const struct document *document,
                           struct error *err)
 {
@@ -178,8 +184,8 @@ bool registry_folder_save(struct registry_folder *folder, const struct document 
     struct buffer bytes = {0};
     encode_file(document, &bytes);
     errno = ENOMEM;
-    bool ok = !bytes.failed && name_file(folder, document, path) && sync_parent(folder) &&
-              file_replace(path, bytes.data, bytes.length);
+    bool ok = !bytes.failed && name_file(folder, document, path) &&
+              store_replace_file(folder->store, folder->disk, path, buffer_text(&bytes));
     if (!ok)
         error_errno(err, errno, "cannot save %s %s in %s", document_kind_name(document->kind),
                     document->name, folder->path.data);
@@ -191,5 +197,5 @@ void registry_folder_remove(struct registry_folder *folder, const struct documen
 {
     char path[PATH_MAX];
     if (name_file(folder, document, path))
-        unlink(path);
+        store_remove_file(folder->store, folder->disk, path);
 }

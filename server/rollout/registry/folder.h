@@ -6,9 +6,12 @@
 #include "server/rollout/document.h"
 
 struct registry_folder;
+struct store;
 
-/* The caller owns the result; on failure returns NULL and fills err. */
-struct registry_folder *registry_folder_open(const char *disk, struct error *err);
+/* For the disk with this place in the settings. The caller owns the result; on failure returns NULL
+ * and fills err. */
+struct registry_folder *registry_folder_open(struct store *store, size_t index, const char *disk,
+                                             struct error *err);
 /* Accepts NULL. */
 void registry_folder_close(struct registry_folder *folder);
 

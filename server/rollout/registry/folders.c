@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "cache/disk/store.h"
 #include "server/rollout/registry/folder.h"
 #include "server/rollout/registry/head.h"
 
@@ -10,7 +11,8 @@ struct registry_folders {
     struct registry_folder *items[];
 };
 
-struct registry_folders *registry_folders_open(const struct disk_list *disks, struct error *err)
+struct registry_folders *registry_folders_open(struct store *store, const struct disk_list *disks,
+                                               struct error *err)
 {
     struct registry_folders *folders =
         calloc(1, sizeof *folders + disks->count * sizeof(struct registry_folder *));
@@ -18,10 +20,11 @@ struct registry_folders *registry_folders_open(const struct disk_list *disks, st
         error_no_memory(err);
         return NULL;
     }
-    for (; folders->count < disks->count; folders->count++) {
-        folders->items[folders->count] =
-            registry_folder_open(disks->items[folders->count].path, err);
-        if (!folders->items[folders->count]) {
+    for (size_t i = 0; i < disks->count; i++) {
+        if (!store_disk_works(store, i))
+            continue;
+        folders->items[folders->count] = registry_folder_open(store, i, disks->items[i].path, err);
+        if (!folders->items[folders->count++]) {
             registry_folders_close(folders);
             return NULL;
         }

@@ -7,8 +7,10 @@
 #include "server/rollout/document.h"
 
 struct registry_folders;
+struct store;
 
-struct registry_folders *registry_folders_open(const struct disk_list *disks, struct error *err);
+struct registry_folders *registry_folders_open(struct store *store, const struct disk_list *disks,
+                                               struct error *err);
 void registry_folders_close(struct registry_folders *folders);
 
 /* Also gives each disk what only the others had. */

@@ -1,0 +1,55 @@
+/* The bytes of a segment's file, with their checksums. These block, so they belong under a watch.
+ * For the files of cache/disk/ alone. */
+#ifndef CACHE_DISK_SEGMENT_H
+#define CACHE_DISK_SEGMENT_H
+
+#include "cache/disk/index.h"
+
+/* Opens the file, if the index still has it there; only its writer may ask to create it. This
+ * and handle_open_name() return NULL with errno set. */
+struct handle *handle_open(const struct place *place, bool may_create);
+/* Any thread; no I/O. NULL unless it is open already. */
+struct handle *handle_find(const struct place *place);
+/* For a file that the index does not have. `flags` are added to O_RDWR. */
+struct handle *handle_open_name(const struct disk *disk, const char *name, int flags);
+
+/* A run of bytes within one block, from the start of its segment. */
+struct extent_in_segment {
+    uint64_t offset, end;
+};
+
+/* False with errno set. */
+bool segment_write(struct handle *handle, const struct place *place, struct extent_in_segment run,
+                   const uint8_t *data);
+/* Returns the chunks that failed, with errno set, or 0 for a wrong checksum. */
+uint64_t segment_read(struct handle *handle, const struct place *place,
+                      struct extent_in_segment run, uint8_t *into);
+/* True if the page cache has them, and they pass. It needs no watch. */
+bool segment_read_cached(struct handle *handle, const struct place *place,
+                         struct extent_in_segment run, uint8_t *into);
+
+/* Some chunks of one block. */
+struct block_part {
+    size_t block;
+    uint64_t chunks;
+    uint64_t length; /* Of the segment's data. */
+};
+
+/* The length of its data, where the version is not at hand. */
+uint64_t segment_length(struct handle *handle, const struct place *place);
+/* As segment_read(), but from the device. `into` stands for the whole block, and may be NULL. */
+uint64_t segment_read_back(struct handle *handle, const struct place *place, struct block_part part,
+                           uint8_t *into);
+
+/* No I/O. Reports chunks that failed, and forgets them. False if the index does not have them there
+ * any more: then they were evicted or moved meanwhile, and not damaged. */
+bool segment_forget(const struct place *place, size_t block, uint64_t chunks, int number);
+
+/* Any thread, and no watch. Reads back the stored ones of these chunks, after syncing them if
+ * `must_sync`. A length of 0 is found from the file. Returns the good ones, and forgets the
+ * damaged. `into` is NULL or points to an aligned buffer of a block, which is taken if the disk
+ * hangs. */
+uint64_t segment_check(const struct place *place, struct block_part *part, bool must_sync,
+                       uint8_t **into);
+
+#endif

@@ -2,8 +2,11 @@
 
 #include <ctype.h>
 #include <jansson.h>
+#include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
 
+#include "base/json_text.h"
 #include "config/units.h"
 #include "config/value.h"
 
@@ -22,16 +25,23 @@ static void push(struct report *report, json_t *list, json_t *value)
     report->failed |= json_array_append_new(list, value) != 0;
 }
 
-/* A path need not be UTF-8, but JSON must. */
 static json_t *report_string(const char *string)
 {
-    json_t *value = string ? json_string(string) : json_null();
-    if (value)
-        return value;
-    struct buffer printable = {0};
-    buffer_append_printable(&printable, text_of(string));
-    value = printable.failed ? NULL : json_string(printable.data);
-    buffer_free(&printable);
+    return json_from_text(text_of(string));
+}
+
+/* Unlike json_sprintf(), this takes what is not UTF-8. */
+PRINTF_LIKE(1, 2) static json_t *report_printf(const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    char *string;
+    int length = vasprintf(&string, format, args);
+    va_end(args);
+    if (length < 0)
+        return NULL;
+    json_t *value = report_string(string);
+    free(string);
     return value;
 }
 
@@ -41,7 +51,7 @@ static json_t *report_url(const char *url)
         return json_null();
     const char *authority = strstr(url, "://") + 3;
     const char *at = memrchr(authority, '@', strcspn(authority, "/"));
-    return at ? json_sprintf("%.*s***%s", (int)(authority - url), url, at) : report_string(url);
+    return at ? report_printf("%.*s***%s", (int)(authority - url), url, at) : report_string(url);
 }
 
 static json_t *report_size(const struct report *report, uint64_t size)
@@ -58,7 +68,7 @@ static json_t *report_strings(struct report *report, const struct string_list *s
     for (size_t i = 0; i < strings->count; i++) {
         const char *item = strings->items[i];
         push(report, list,
-             type == SETTING_HEADERS ? json_sprintf("%.*s: ***", (int)strcspn(item, ":"), item)
+             type == SETTING_HEADERS ? report_printf("%.*s: ***", (int)strcspn(item, ":"), item)
              : type == SETTING_URLS  ? report_url(item)
                                      : report_string(item));
     }
@@ -71,8 +81,8 @@ static json_t *report_addresses(struct report *report, const struct address_list
     for (size_t i = 0; i < addresses->count; i++) {
         const struct address *address = &addresses->items[i];
         push(report, list,
-             json_sprintf(strchr(address->host, ':') ? "[%s]:%d" : "%s:%d", address->host,
-                          address->port));
+             report_printf(strchr(address->host, ':') ? "[%s]:%d" : "%s:%d", address->host,
+                           address->port));
     }
     return list;
 }

@@ -115,6 +115,10 @@ static void sow(void)
             "listen: '[::1]:8470'\nram: 1.5GiB\nttl: 90s\ndisks:\n  - path: /a\n    size: 10G\n"));
     seed(parse_flags,
          TEXT("--origin=a=http://a.example\n--ram\n64M\n--disk=/a:1G,/b\n--log-level=debug"));
+    /* It could not be reported, having both a user and what is not UTF-8. */
+    seed(parse_flags, TEXT("--origin=a=http://user@h\xffst"));
+    /* A failed allocation must not pass for bad UTF-8, and have the quote escaped. */
+    seed(parse_flags, TEXT("--disk=/a\"b"));
     seed_refused(parse_file,
                  TEXT("node_id: &a a\npeers:\n  - {id: *a, url: \"http://a.example:1\"}\n"));
     seed(parse_manifest,

@@ -69,11 +69,16 @@ def ruin_a_disk(world, rng):
 
 def trouble_a_node(world, rng):
     nodes = rng.choice([[world.fragile], [world.fragile], world.cluster[1:-1], world.cluster[1:]])
-    is_frozen = rng.random() < 0.25
+    how = rng.choice(["kill", "kill", "kill", "freeze", "stop"])
+    is_frozen = how == "freeze"
+    if not is_frozen and rng.random() < 0.2:  # The drain may or may not get to its end.
+        reply = world.command(world.steady, f"/v1/drain/{name_of(nodes[0])}", {})
+        world.note(f"{name_of(nodes[0])} is draining", "drain", ok=bool(reply))
+        world.rest(rng.uniform(0, 1))
     for node in nodes:
-        node.freeze() if is_frozen else node.kill()
+        getattr(node, how)()
         world.outages[name_of(node)] = now()
-        world.note(f"{name_of(node)} is away", "freeze" if is_frozen else "kill")
+        world.note(f"{name_of(node)} is away: {how}", how)
     if not is_frozen and world.fragile in nodes:
         ruin_a_disk(world, rng)
     world.rest(rng.choice([0, 0.3, 0.3, 1, 4]))  # The longest outlasts the grace period.

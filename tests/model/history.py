@@ -108,6 +108,10 @@ class Subject:
     def current(self):
         return self.versions[-1]
 
+    @property
+    def is_never_fresh(self):
+        return (self.headers or {}).get("Cache-Control") in ("no-cache", "no-store")
+
     def offer(self, data, etag=None):
         """Noted before the origin has it, and the last one retired after: never too strict."""
         version = Version(data, etag or f'"v{next(self.serials)}"')

@@ -210,6 +210,8 @@ def judge_release(read, history, etag):
 def judge_subject(read, etag):
     subject = read.subject
     allowed = subject.allowed(read.began, read.ended)
+    if subject.is_never_fresh and read.status != 404:
+        allowed = subject.offered(read.began, read.ended)
     is_named = read.status < 400 and subject.origin.validators != "none"
     named = [version for version in allowed if not is_named or version.etag == etag]
     assert named, f"its ETag is none of {allowed[-8:]}; purges: {subject.purges[-3:]}"

@@ -68,6 +68,9 @@ def ruin_a_disk(world, rng):
 
 
 def trouble_a_node(world, rng):
+    if world.awaited.keys() & {"warm", "release", "alias"}:
+        world.rest(0.1)  # These need every node, and on a slow machine would never find them all.
+        return
     nodes = rng.choice([[world.fragile], [world.fragile], world.cluster[1:-1], world.cluster[1:]])
     how = rng.choice(["kill", "kill", "kill", "freeze", "stop"])
     is_frozen = how == "freeze"
@@ -126,7 +129,8 @@ def damage(rng, path, others):
 def damage_a_file(world, rng):
     with contextlib.suppress(FileNotFoundError, IndexError):  # Evicted or wiped meanwhile.
         # Not the marker: one that reads as a later format rightly stops a node.
-        kind = rng.choice(["segments/*/*"] * 5 + ["objects/*/*", "pins/*", "registry/*", "*.json"])
+        others = ["objects/*/*", "pins/*", "registry/*", "*.json", "*.wear", "hot-rows"]
+        kind = rng.choice(["segments/*/*", rng.choice(others)])
         files = sorted(world.fragile.disk.glob(f"*/{kind}"))
         path = rng.choice(files)
         how = damage(rng, path, files)

@@ -214,12 +214,15 @@ class Trial:
 def test_what_was_confirmed_survives(request, origin, make_node, make_cluster, crash, count):
     print(f"SOAK_SEED={SEED}")
     settings = {"ram": "24MiB", "ttl": "1h", "origin_retries": 0, "pin_percent": 90}
+    settings |= {"disk_move_interval": "50ms"}
     etcd = request.getfixturevalue("etcd") if count > 1 else None
     cluster = etcd and make_cluster(origin, count, etcd=etcd, **settings)
     nodes = cluster or [make_node(origin, **settings)]
     volumes = [Volume(node.disk) for node in nodes if crash == "power loss"]
     for node in nodes:
-        node.settings["disk"] = [f"{node.disk}/{name}/cache:{DISK_SIZE}" for name in "ab"]
+        node.settings["disk"] = [
+            f"{node.disk}/{kind}/cache:{DISK_SIZE}:{kind}" for kind in ("fast", "capacity")
+        ]
     for node, volume in zip(nodes, volumes, strict=False):
         node.env = volume.env
     start = cluster.start if cluster else nodes[0].start

@@ -127,11 +127,14 @@ def test_every_reply_is_one_true_version(start_origin, etcd, make_cluster, tmp_p
         peer_timeout="700ms",
         grace_period="1s",
         warm_timeout="3s",
+        disk_retry="100ms",
+        disk_move_interval="300ms",
+        verify_interval="20s",
         hot_rows_wait="1s",
         hot_rows_interval="1s",
     )
     for node in cluster:
-        node.settings["disk"] = [f"{node.disk}/{name}:40MiB" for name in "ab"]
+        node.settings["disk"] = [f"{node.disk}/a:40MiB", f"{node.disk}/b:40MiB:capacity"]
     world = World(cluster, origins, history, SEED, pace=0.1 if SOAK_SECONDS else 0.002)
     cluster.start()
 

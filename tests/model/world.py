@@ -30,6 +30,7 @@ class World:
         self.recent = collections.deque(maxlen=150)
         self.successes, self.failures = collections.Counter(), collections.Counter()
         self._lock = threading.Lock()
+        self.awaited = {}  # The quotas that keep a storm going past its time.
         self._generators = {}
         self._calm = threading.Event()
 
@@ -72,8 +73,9 @@ class World:
             deadline = now() + max(seconds, 0) + 2 * PATIENCE
             self.rest(seconds)
             while lacking() and now() < deadline and self.rest(0.05):
-                pass
+                self.awaited = lacking()
         finally:
+            self.awaited = {}
             self._calm.set()
             errors = [error for thread in threads if (error := thread.exception())]
         if errors:

@@ -117,3 +117,20 @@ def test_the_benchmarks_paced_load_checks_every_byte(origin, node, tmp_path, met
     assert pace(wrong, "switch", right, 5).returncode == 0
     assert "no reply came from" in pace(right, "switch", wrong, 5).stderr
     assert "a download has wrong bytes" in pace(right, "download", "/m/t.npy", wrong, 1).stderr
+
+
+@pytest.mark.parametrize(
+    ("lines_run", "folder", "complaint"),
+    [
+        (800, "cache", ""),
+        (799, "cache", "coverage: below 90% in cache/\n"),
+        (800, "cach", "coverage: nothing was measured in cach/\n"),
+    ],
+)
+def test_each_folder_must_reach_the_coverage(tmp_path, lines_run, folder, complaint):
+    counts = {"cache/a.c": 1000, "cache/disk/b.c": lines_run, "shard/c.c": 1000}
+    files = [{"filename": f, "line_covered": n, "line_total": 1000} for f, n in counts.items()]
+    summary = tmp_path / "summary.json"
+    summary.write_text(json.dumps({"files": files}))
+    done = run(sys.executable, ROOT / "tools/coverage_report.py", summary, 90, "shard", folder)
+    assert (done.returncode, done.stderr) == (1 if complaint else 0, complaint)

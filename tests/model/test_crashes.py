@@ -8,7 +8,6 @@ import contextlib
 import http.client
 import itertools
 import random
-import signal
 import threading
 
 import pytest
@@ -16,6 +15,7 @@ from history import now
 from scale import CRASH_CYCLES, SEED, SOAK_SECONDS
 
 from support import BLOCK, KIB, MIB, Generated, disk_usage, in_parallel, outcome, wait_until
+from support.node import KILL
 from support.power_loss import Volume
 from support.releases import await_state, releases, served_by
 
@@ -159,7 +159,7 @@ class Trial:
             self._await(moment)
         finally:
             for node in self.nodes:
-                node.signal(signal.SIGKILL)
+                node.signal(KILL)
             self._is_over.set()
         for node in self.nodes:
             node.kill()

@@ -11,7 +11,7 @@ import numpy as np
 from safetensors.numpy import save
 
 from .content import content, write_file
-from .node import BUILD, ROOT, SANITIZED, environment
+from .node import BUILD, COVERED, ROOT, SANITIZED, environment
 
 PACKAGE = ROOT / "tools/python"
 LIBRARY = BUILD / "libnearshard.so"
@@ -57,6 +57,8 @@ def compile_example(page, folder, compiler="cc -std=c99 -pedantic", linking="sha
         flags[flags.index("-lnearshard")] = "-l:libnearshard.a"
     if SANITIZED:
         flags.append("-fsanitize=" + BUILD.name.replace("-", ","))
+    if COVERED:
+        flags.append("-lgcov")
     subprocess.check_call([*compiler.split(), "-Wall", "-Werror", source, *flags, "-o", program])
     return program
 

@@ -15,6 +15,8 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / os.environ.get("NEARSHARD_BUILD", "build")
 BINARY = BUILD / "nearshard"
 SANITIZED = BINARY.exists() and bool(re.search(rb"__[atm]san_init", BINARY.read_bytes()))
+COVERED = BINARY.exists() and b"__gcov_dump" in BINARY.read_bytes()
+KILL = signal.SIGRTMIN if COVERED else signal.SIGKILL  # See coverage_dump.c.
 SANITIZER_REPORT = re.compile(r"(ERROR|WARNING|SUMMARY): \w+Sanitizer|: runtime error: ")
 
 
@@ -119,7 +121,7 @@ class Node(Daemon):
         assert not SANITIZER_REPORT.search(self.log), self.log[-20000:]
 
     def kill(self):
-        status = self.end(signal.SIGKILL)
+        status = self.end(KILL)
         assert status == -signal.SIGKILL, f"already gone, with status {status}:\n{self.log}"
 
     def restart(self, **changes):

@@ -69,6 +69,7 @@
     X(FILLS, gauge, "fills", "", "Reads from a disk, peer or origin that are queued or running") \
     X(FILLS_THROTTLED, gauge, "fills_throttled", "", "Fills that an origin's bulk_rate is holding back") \
     X(OVERLOADS, counter, "overloads_total", "", "Reads refused because a queue was at max_queued_reads") \
+    X(READERS_YIELDED, counter, "readers_yielded_total", "", "Times that bytes held for a slow client were let go of, to be read again") \
     X(FILLS_CANCELLED, counter, "fills_cancelled_total", "", "Fills stopped because their readers left") \
     X(VERSIONS_REPLACED, counter, "versions_replaced_total", "", "Cached versions that the origin replaced or removed") \
     X(ORIGIN_REQUESTS, counter, "origin_requests_total", "", "Requests sent to origins") \

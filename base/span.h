@@ -35,6 +35,9 @@ static inline struct span span_take(struct span *rest, size_t limit)
     return front;
 }
 
+/* Makes a span of a copy on the heap. False if memory runs out. */
+bool span_copy(const void *bytes, size_t length, struct span *out);
+
 /* What a producer that is asked for more can answer. */
 enum flow {
     FLOW_DATA,  /* Here is a span of at least one byte. */

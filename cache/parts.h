@@ -25,6 +25,7 @@ struct cache {
     struct kept kept_blocks, kept_small;
     struct rows *rows;
     _Atomic uint64_t ahead_bytes; /* Fetched ahead and not yet reached by a reader. */
+    _Atomic uint64_t crowded_ms;  /* When a piece last found the RAM tier all in use. */
 
     struct version_registry versions;
     struct catalog *catalog;

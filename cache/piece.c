@@ -26,10 +26,15 @@ static bool needs_slab(uint64_t capacity)
     return capacity > SLAB_SIZE / 2;
 }
 
-static uint32_t cost_of(uint64_t capacity)
+/* A piece keeps its version alive, which is metadata that cannot be evicted. Both uses have equal
+ * shares, so a piece must cost twice its version for tiny objects to leave room for names. */
+static uint32_t cost_of(const struct version *version, uint64_t capacity)
 {
-    return (uint32_t)(needs_slab(capacity) ? SLAB_SIZE
-                                           : sizeof(struct piece) + S3FIFO_GHOST_BYTES + capacity);
+    if (needs_slab(capacity))
+        return SLAB_SIZE;
+    size_t version_cost = sizeof *version + version->path.length + version->validator.length;
+    return (uint32_t)max_u64(sizeof(struct piece) + S3FIFO_GHOST_BYTES + capacity,
+                             2 * version_cost);
 }
 
 static enum ram_use use_of(uint64_t capacity)
@@ -44,7 +49,7 @@ bool piece_is_large(const struct piece *piece)
 
 uint32_t piece_cost(const struct piece *piece)
 {
-    return cost_of(piece->capacity);
+    return cost_of(piece->version, piece->capacity);
 }
 
 static struct piece **chain_of(struct version *version, uint64_t offset)
@@ -87,18 +92,25 @@ void piece_release(struct piece *piece)
         ref_release(&piece->ref);
 }
 
+struct piece *piece_of(struct ref *owner)
+{
+    return owner && owner->destroy == destroy ? CONTAINER_OF(owner, struct piece, ref) : NULL;
+}
+
 static struct piece *allocate(struct version *version, struct extent extent, uint64_t overdraft)
 {
     struct cache *cache = version->cache;
     uint64_t capacity = extent.end - extent.offset;
-    if (!budget_reserve(&cache->budget, use_of(capacity), cost_of(capacity), overdraft))
+    if (!budget_reserve(&cache->budget, use_of(capacity), cost_of(version, capacity), overdraft)) {
+        cache->crowded_ms = clock_ms();
         return NULL;
+    }
     bool large = needs_slab(capacity);
     struct piece *piece = malloc(sizeof *piece + (large ? 0 : capacity));
     uint8_t *bytes = !piece ? NULL : large ? slab_take(cache->slabs) : (uint8_t *)(piece + 1);
     if (!bytes) {
         free(piece);
-        budget_release(&cache->budget, use_of(capacity), cost_of(capacity));
+        budget_release(&cache->budget, use_of(capacity), cost_of(version, capacity));
         return NULL;
     }
     *piece = (struct piece){.version = version_retain(version),

@@ -60,6 +60,9 @@ struct piece *piece_open(const struct piece_request *request, struct list *fills
 /* Accepts NULL. */
 void piece_release(struct piece *piece);
 
+/* The piece that a span's owner is, or NULL if it is something else. Accepts NULL. */
+struct piece *piece_of(struct ref *owner);
+
 static inline uint64_t piece_end(const struct piece *piece)
 {
     return piece->offset + piece->capacity;

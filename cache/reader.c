@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/metrics.h"
 #include "cache/fill.h"
 #include "cache/parts.h"
 #include "cache/waiter.h"
@@ -10,8 +11,11 @@
 #define DOWNLOAD_LEAST (BLOCK_SIZE / 4)
 /* Enough to keep a disk busy. */
 #define DISK_WINDOW 8
-/* A client that takes nothing for this long gives up what was fetched ahead for it. */
+/* A client that takes nothing for this long gives up what is held for it. */
 #define STALL_MS (5 * SECOND_MS)
+/* The same while others lack room, which they are taken to do for CROWDED_MS after one did. */
+#define CROWDED_STALL_MS 250
+#define CROWDED_MS (2 * SECOND_MS)
 
 struct held_piece {
     struct piece *piece;
@@ -30,6 +34,8 @@ struct reader {
     struct waiter waiter;
 
     bool is_admitted, is_watched, has_moved, is_waiting;
+    uint64_t stalled_ms;
+    uint64_t yielded_at; /* The position at which it last gave up its pieces. */
     struct timer stall_timer;
 
     /* A ring of the pieces from `position` to `opened_until`. */
@@ -56,15 +62,40 @@ static void drop_all(struct reader *reader)
     reader->window = 1;
 }
 
+/* What may not be stored has to be fetched again, and a stream from its start. */
+static bool should_yield(const struct version *version, uint64_t stalled_ms)
+{
+    if (version->storable && stalled_ms >= STALL_MS)
+        return true;
+    return version->access == ACCESS_RANGES &&
+           stalled_ms >= (version->storable ? CROWDED_STALL_MS : STALL_MS) &&
+           clock_ms() < version->cache->crowded_ms + CROWDED_MS;
+}
+
+/* To yield would waste a fetch; or it has only just got its bytes back, and may be waiting for its
+ * turn on a busy loop. */
+static bool deserves_patience(struct reader *reader)
+{
+    for (size_t i = 0; i < reader->count; i++)
+        if (held_at(reader, i)->piece->state == PIECE_FILLING)
+            return true;
+    return reader->yielded_at == reader->position;
+}
+
 static void check_for_stall(struct timer *timer)
 {
     struct reader *reader = CONTAINER_OF(timer, struct reader, stall_timer);
-    /* What may not be stored would have to be fetched again. */
-    if (!reader->has_moved && !reader->is_waiting && reader->version->storable)
-        drop_all(reader);
+    bool is_stalled = !reader->has_moved && !reader->is_waiting;
+    reader->stalled_ms = is_stalled ? reader->stalled_ms + CROWDED_STALL_MS : 0;
     reader->has_moved = false;
+    if (reader->count > 0 && should_yield(reader->version, reader->stalled_ms) &&
+        (reader->stalled_ms >= STALL_MS || !deserves_patience(reader))) {
+        drop_all(reader);
+        reader->yielded_at = reader->position;
+        metric_add(METRIC_READERS_YIELDED, 1);
+    }
     if (reader->count > 0)
-        timer_start(timer, STALL_MS);
+        timer_start(timer, CROWDED_STALL_MS);
 }
 
 /* From here on the reader waits for its client, which may never come back for the bytes. */
@@ -78,11 +109,13 @@ static void end_wait(void *state)
 
 static void watch_for_stall(struct reader *reader)
 {
+    if (reader->count == 0)
+        return;
     if (!reader->is_watched)
         timer_init(&reader->stall_timer, reader->wake.loop, check_for_stall);
     reader->is_watched = true;
     if (!timer_is_running(&reader->stall_timer))
-        timer_start(&reader->stall_timer, STALL_MS);
+        timer_start(&reader->stall_timer, CROWDED_STALL_MS);
 }
 
 struct reader *reader_open(struct version *version, uint64_t offset, uint64_t length,
@@ -106,6 +139,7 @@ struct reader *reader_open(struct version *version, uint64_t offset, uint64_t le
                         .priority = options->priority,
                         .reach = options->reach,
                         .wake = options->wake,
+                        .yielded_at = SIZE_UNKNOWN,
                         .window = 1,
                         .capacity = capacity};
     waiter_init(&reader->waiter, &(struct wake){options->wake.loop, end_wait, reader});
@@ -179,8 +213,6 @@ static void top_up(struct reader *reader, struct error *refusal)
            open_next(reader, &fills, refusal)) {
     }
     fills_start(&fills);
-    if (reader->count > 0 && reader->purpose == PIECE_FOR_DOWNLOAD)
-        watch_for_stall(reader);
 }
 
 static void pass_first(struct reader *reader)
@@ -219,7 +251,7 @@ static enum flow poll_first(struct reader *reader, struct error *err)
     return flow;
 }
 
-enum flow reader_poll(struct reader *reader, struct error *err)
+static enum flow poll_moving(struct reader *reader, struct error *err)
 {
     enum flow flow = poll_first(reader, err);
     reader->is_waiting = flow == FLOW_WAIT;
@@ -227,11 +259,15 @@ enum flow reader_poll(struct reader *reader, struct error *err)
     return flow;
 }
 
-enum flow reader_next(struct reader *reader, size_t limit, struct span *out, struct error *err)
+enum flow reader_poll(struct reader *reader, struct error *err)
 {
-    enum flow flow = reader_poll(reader, err);
-    if (flow != FLOW_DATA)
-        return flow;
+    enum flow flow = poll_moving(reader, err);
+    watch_for_stall(reader);
+    return flow;
+}
+
+static void take(struct reader *reader, size_t limit, struct span *out)
+{
     struct held_piece *held = held_at(reader, 0);
     struct piece *piece = held->piece;
     uint64_t ready_until = min_u64(piece->offset + piece->ready, reader->end);
@@ -244,7 +280,36 @@ enum flow reader_next(struct reader *reader, size_t limit, struct span *out, str
     reader->position += out->length;
     if (reader->position == min_u64(piece_end(piece), reader->end))
         pass_first(reader);
-    return FLOW_DATA;
+}
+
+enum flow reader_next(struct reader *reader, size_t limit, struct span *out, struct error *err)
+{
+    enum flow flow = poll_moving(reader, err);
+    if (flow == FLOW_DATA)
+        take(reader, limit, out);
+    watch_for_stall(reader);
+    return flow;
+}
+
+bool reader_should_replace(const struct span *span, uint64_t waited_ms)
+{
+    const struct piece *piece = piece_of(span->owner);
+    return piece && should_yield(piece->version, waited_ms);
+}
+
+struct reader *reader_reopen(const struct span *span, const struct wake *wake)
+{
+    const struct piece *piece = piece_of(span->owner);
+    struct read_options options = {.wake = *wake, .priority = PRIORITY_BULK};
+    struct error no_memory;
+    struct reader *reader =
+        reader_open(piece->version, piece->offset + (size_t)(span->data - piece->bytes),
+                    span->length, &options, &no_memory);
+    if (!reader)
+        return NULL;
+    reader_admit(reader);
+    metric_add(METRIC_READERS_YIELDED, 1);
+    return reader;
 }
 
 enum tier reader_tier(const struct reader *reader)

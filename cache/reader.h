@@ -27,4 +27,13 @@ enum tier reader_tier(const struct reader *reader);
 /* At any time. Fills that nobody else wants stop; spans stay valid. Accepts NULL. */
 void reader_close(struct reader *reader);
 
+/* A reader that is not asked for bytes lets go of its memory by itself. These two do the same for
+ * a span that it has handed over. */
+
+/* Whether the span, which may be any, keeps cached bytes in RAM that should go after that wait. */
+bool reader_should_replace(const struct span *span, uint64_t waited_ms);
+/* A reader of the same bytes, which holds none until it is asked. Only for a span that should be
+ * replaced, which the caller still releases. NULL if memory runs out. */
+struct reader *reader_reopen(const struct span *span, const struct wake *wake);
+
 #endif

@@ -63,6 +63,13 @@ def servers(tmp_path):
 
 
 @pytest.fixture
+def held():
+    """held(client) keeps a client open until the end of the test."""
+    with contextlib.ExitStack() as stack:
+        yield stack.enter_context
+
+
+@pytest.fixture
 def make_node(servers):
     """make_node(origin, **settings) gives a Node that is not started yet."""
     assert BINARY.exists(), f"{BINARY} is missing: run make, or set NEARSHARD_BUILD"

@@ -9,6 +9,7 @@
 
 #include "base/metrics.h"
 #include "server/http/exchange.h"
+#include "server/http/parking.h"
 
 /* After this much, other connections get their turn. */
 #define BYTES_PER_TURN MIB
@@ -39,6 +40,7 @@ static void destroy(struct connection *connection)
     event_del(&connection->readable);
     event_del(&connection->writable);
     tls_destroy(connection->tls);
+    parking_destroy(connection->parking);
     output_destroy(connection->output);
     output_destroy(connection->records);
     buffer_free(&connection->backlog);
@@ -98,7 +100,8 @@ void connection_break(struct connection *connection)
 bool connection_has_room(const struct connection *connection)
 {
     size_t window = connection->is_shared ? SHORT_WINDOW : connection->protocol->window;
-    return output_has_room(connection->output, min_u64(window, connection->turn_size));
+    return !connection->parking &&
+           output_has_room(connection->output, min_u64(window, connection->turn_size));
 }
 
 static bool is_long(const struct exchange *exchange)
@@ -243,33 +246,76 @@ static void advance(struct connection *connection, struct text *input)
 
 /* Writing */
 
-static enum output_result write_encrypted(struct connection *connection)
+static enum output_result write_encrypted(struct connection *connection, struct output *output)
 {
     enum output_result result;
     do {
-        if (!tls_encrypt(connection->tls, connection->output, connection->records))
+        if (!tls_encrypt(connection->tls, output, connection->records))
             return OUTPUT_FAILED;
-        if (connection->phase == PHASE_FINISHING && connection->output->unsent == 0) {
+        if (connection->phase == PHASE_FINISHING && output->unsent == 0 && !connection->parking) {
             tls_finish(connection->tls, connection->records);
             tls_destroy(connection->tls);
             connection->tls = NULL;
         }
         result = write_out(connection, connection->records);
-    } while (result == OUTPUT_DONE && connection->output->unsent > 0);
+    } while (result == OUTPUT_DONE && output->unsent > 0);
     return result;
+}
+
+static enum output_result write_batch(struct connection *connection, struct output *output)
+{
+    if (connection->tls)
+        return write_encrypted(connection, output);
+    if (connection->records && connection->records->unsent > 0)
+        return write_out(connection, connection->records);
+    return write_out(connection, output);
+}
+
+static int poll_socket(const struct connection *connection, short events)
+{
+    struct pollfd socket = {.fd = connection->fd, .events = events};
+    return poll(&socket, 1, 0) > 0 ? socket.revents : 0;
+}
+
+/* Bytes are read again only for a socket with room, whatever else the client stirs up. */
+static enum output_result write_parked(struct connection *connection)
+{
+    struct parking *parking = connection->parking;
+    struct error err;
+    enum flow flow = FLOW_DATA;
+    while (flow == FLOW_DATA) {
+        enum output_result result =
+            parking->front ? write_batch(connection, parking->front) : OUTPUT_DONE;
+        parking->is_waiting = false;
+        if (result != OUTPUT_DONE)
+            return result;
+        if (!poll_socket(connection, POLLOUT))
+            return OUTPUT_BLOCKED;
+        flow = parking_refill(parking, &err);
+    }
+    if (flow == FLOW_WAIT)
+        return OUTPUT_BLOCKED;
+    if (flow == FLOW_ERROR) {
+        metric_add(METRIC_REPLIES_ABORTED, 1);
+        log_warn("reply to a slow client cut short: %s", err.message);
+        return OUTPUT_FAILED;
+    }
+    parking_destroy(parking);
+    connection->parking = NULL;
+    return OUTPUT_DONE;
 }
 
 static enum output_result flush(struct connection *connection)
 {
     uint64_t before = connection->sent;
-    enum output_result result = OUTPUT_DONE;
-    if (connection->tls)
-        result = write_encrypted(connection);
-    else if (connection->records && connection->records->unsent > 0)
-        result = write_out(connection, connection->records);
-    else
-        result = write_out(connection, connection->output);
+    enum output_result result = connection->parking ? write_parked(connection) : OUTPUT_DONE;
+    if (result == OUTPUT_DONE)
+        result = write_batch(connection, connection->output);
 
+    if (result == OUTPUT_DONE)
+        connection->blocked_ms = 0;
+    else if (connection->blocked_ms == 0)
+        connection->blocked_ms = connection->worker->now_ms;
     if (connection->sent != before) {
         connection->wrote_ms = connection->worker->now_ms;
         connection->wrote_since_end = connection->input_ended;
@@ -314,13 +360,17 @@ static void take_turn(struct connection *connection, struct text *input)
 
 static bool is_blocked(const struct connection *connection)
 {
-    return connection->output || connection->records;
+    return connection->output || connection->records || connection->parking;
+}
+
+static bool waits_for_cache(const struct connection *connection)
+{
+    return connection->parking && connection->parking->is_waiting;
 }
 
 static bool was_reset(const struct connection *connection)
 {
-    struct pollfd socket = {.fd = connection->fd};
-    return poll(&socket, 1, 0) > 0;
+    return poll_socket(connection, 0) != 0;
 }
 
 /* Bytes that the kernel still has to deliver. Asking also notes a slow client's progress, which
@@ -351,7 +401,8 @@ static bool watch_socket(struct connection *connection)
     const struct settings *settings = connection->worker->site->settings;
     bool can_read =
         !connection->input_ended && connection->backlog.length <= settings->max_header_size;
-    bool has_more = is_blocked(connection) || connection->has_work || connection->was_put_off;
+    bool has_more = (is_blocked(connection) || connection->has_work || connection->was_put_off) &&
+                    !waits_for_cache(connection);
     connection->is_bulk &= has_more;
     if (!connection->is_bulk)
         list_remove(&connection->bulk);
@@ -405,6 +456,7 @@ static bool has_stopped_reading(struct connection *connection)
     struct worker *worker = connection->worker;
     return (connection_is_writing(connection) || connection->phase == PHASE_LINGERING) &&
            (bytes_in_flight(connection) > 0 || is_blocked(connection)) &&
+           !waits_for_cache(connection) &&
            worker_has_passed(worker, max_u64(connection->wrote_ms, connection->phase_began_ms),
                              worker->site->settings->write_timeout);
 }
@@ -446,8 +498,31 @@ static void check_before_protocol(struct connection *connection)
     connection_finish(connection, 0);
 }
 
+static void resume_parked(void *connection)
+{
+    connection_schedule(connection);
+}
+
+/* Once there is a parking, the protocol adds no more cached bytes, so only its front has any. */
+static void park_if_due(struct connection *connection)
+{
+    struct worker *worker = connection->worker;
+    uint64_t waited_ms = worker->now_ms - connection->blocked_ms;
+    struct output **output =
+        connection->parking ? &connection->parking->front : &connection->output;
+    if (!*output || !parking_is_due(*output, waited_ms))
+        return;
+    if (!connection->parking)
+        connection->parking =
+            parking_create(&(struct wake){worker->loop, resume_parked, connection});
+    if (connection->parking && !parking_take(connection->parking, output, waited_ms))
+        connection_break(connection);
+}
+
 void connection_check(struct connection *connection)
 {
+    if (connection->blocked_ms != 0)
+        park_if_due(connection);
     bool has_overstayed =
         connection->admission == ADMITTED_REFUSED &&
         worker_has_passed(connection->worker, connection->phase_began_ms, REFUSED_STAY_MS);

@@ -53,6 +53,7 @@ struct connection {
     };
     struct tls *tls;
     struct output *output, *records; /* Held only while being served or blocked. */
+    struct parking *parking;         /* Goes before `output`; usually NULL. */
     struct buffer backlog;           /* Input that the protocol has not taken yet. */
     struct list news;                /* Exchanges whose replies can go on. */
     size_t request_bytes;            /* Its share of the site's. */
@@ -67,6 +68,7 @@ struct connection {
     bool wrote_since_end; /* Then one that has left answers with a reset. */
     bool missed_tls;      /* It spoke plain HTTP to a TLS listener. */
     uint64_t phase_began_ms, read_ms, wrote_ms, linger_ms;
+    uint64_t blocked_ms; /* Since when the socket has not taken all that was queued, or 0. */
     uint64_t sent, acknowledged;
 
     struct list scheduled, bulk;
@@ -94,7 +96,7 @@ bool connection_may_pull(struct connection *connection, const struct exchange *e
 void connection_note_reply(struct connection *connection, const struct exchange *exchange);
 static inline bool connection_is_writing(const struct connection *connection)
 {
-    return connection->writing || list_is_linked(&connection->bulk);
+    return connection->writing || connection->parking || list_is_linked(&connection->bulk);
 }
 /* Closes once the output has arrived and the client has been silent for linger_ms, which is 0
  * for an idle one. */

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "cache/reader.h"
 #include "server/http/access_log.h"
 
 #define ARENA_SIZE (6 * KIB)
@@ -76,6 +77,7 @@ void exchange_destroy(struct exchange *exchange)
     if (exchange->cleanup)
         exchange->cleanup(exchange->cleanup_state);
     ref_release(exchange->held.owner);
+    reader_close(exchange->rereader);
     list_remove(&exchange->link);
     list_remove(&exchange->news);
     free_memory(exchange);

@@ -52,8 +52,9 @@ struct exchange {
     uint64_t delivered;
     struct span held;
     struct producer *producer;
-    bool refused; /* Answered before its end, which is not read. */
-    bool damaged; /* A header was lost, so the reply must be aborted. */
+    struct reader *rereader; /* In place of `held`, once a slow client has had to give that up. */
+    bool refused;            /* Answered before its end, which is not read. */
+    bool damaged;            /* A header was lost, so the reply must be aborted. */
     bool is_private;
     bool waiting, aborted, complete;
 
@@ -118,5 +119,7 @@ bool exchange_seal_head(struct exchange *exchange);
 /* The next bytes of the body, for the caller to release. After FLOW_WAIT, the exchange joins the
  * connection's news when there is more. After FLOW_ERROR, the caller makes the abort visible. */
 enum flow exchange_pull(struct exchange *exchange, size_t limit, struct span *out);
+/* For a reply that has waited that long for its client: see parking.h. */
+void exchange_park_if_due(struct exchange *exchange, uint64_t waited_ms);
 
 #endif

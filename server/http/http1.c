@@ -361,6 +361,8 @@ static void check_http1(struct connection *connection)
     struct worker *worker = connection->worker;
     const struct settings *settings = worker->site->settings;
     uint64_t since_ms = max_u64(http1->since_ms, connection->wrote_ms);
+    if (http1->exchange && connection->blocked_ms != 0)
+        exchange_park_if_due(http1->exchange, worker->now_ms - connection->blocked_ms);
     if (connection_is_writing(connection))
         return;
     if (http1->step == STEP_IDLE && worker_has_passed(worker, since_ms, settings->idle_timeout))

@@ -7,6 +7,8 @@
 #include "base/metrics.h"
 #include "base/turns.h"
 #include "server/http/exchange.h"
+#include "server/http/flood.h"
+#include "server/http/frame_buffer.h"
 
 /* What a new reply can find ahead of it: this much here, and as much again in the kernel. Once one
  * has come beside a long reply, it is SHORT_WINDOW here and SHARED_UNSENT there. */
@@ -24,6 +26,8 @@
 #define MOST_QUEUED_FRAMES 1000
 /* Between the warning and the final GOAWAY, for requests that are already on their way. */
 #define GOAWAY_DELAY_MS 250
+/* Without a stream for this long, a connection returns the memory that it can. */
+#define RESTING_MS 250
 
 struct http2 {
     nghttp2_session *session;
@@ -37,6 +41,8 @@ struct http2 {
     size_t long_replies;
     size_t overtaking; /* Bytes of short replies since the last frame of a long one. */
     int32_t favoured;  /* The stream of a long reply that goes first for now, or 0. */
+    struct flood flood;
+    struct frame_buffer frame_buffer;
 };
 
 static struct exchange *find_exchange(nghttp2_session *session, int32_t id)
@@ -113,6 +119,16 @@ static void keep_bulk_moving(struct connection *connection)
 }
 
 /* Requests */
+
+static int on_begin_frame(nghttp2_session *session, const nghttp2_frame_hd *frame, void *argument)
+{
+    (void)session;
+    struct connection *connection = argument;
+    return flood_allows_frame(&connection->http2->flood, frame, connection->worker->now_ms,
+                              connection->sent)
+               ? 0
+               : NGHTTP2_ERR_CALLBACK_FAILURE;
+}
 
 static int on_begin_headers(nghttp2_session *session, const nghttp2_frame *frame, void *argument)
 {
@@ -219,10 +235,14 @@ static int on_invalid_frame(nghttp2_session *session, const nghttp2_frame *frame
 {
     (void)session;
     (void)frame;
-    (void)argument;
+    struct connection *connection = argument;
     metric_add(METRIC_PROTOCOL_ERRORS, error != NGHTTP2_ERR_REFUSED_STREAM);
     log_debug("a client's HTTP/2 frame was refused: %s", nghttp2_strerror(error));
-    return 0;
+    return error == NGHTTP2_ERR_REFUSED_STREAM ||
+                   flood_allows_waste(&connection->http2->flood, connection->worker->now_ms,
+                                      connection->sent)
+               ? 0
+               : NGHTTP2_ERR_CALLBACK_FAILURE;
 }
 
 static int on_stream_close(nghttp2_session *session, int32_t id, uint32_t code, void *argument)
@@ -380,6 +400,7 @@ static void send_frames(struct connection *connection)
             connection_break(connection);
         if (length <= 0)
             return;
+        frame_buffer_note(&connection->http2->frame_buffer, data);
         output_add_text(connection->output, (struct text){(const char *)data, (size_t)length});
     }
 }
@@ -453,6 +474,7 @@ static void check_stream(struct connection *connection, struct exchange *exchang
     struct http2 *http2 = connection->http2;
     struct worker *worker = connection->worker;
     uint64_t since_ms = exchange->stream.active_ms;
+    exchange_park_if_due(exchange, worker->now_ms - since_ms);
     bool is_late = !exchange->stream.request_ended &&
                    worker_has_passed(worker, since_ms, worker->site->settings->read_timeout);
     if (is_late && exchange == http2->receiving) {
@@ -480,6 +502,9 @@ static void check_http2(struct connection *connection)
     struct worker *worker = connection->worker;
     LIST_EACH (link, &http2->exchanges)
         check_stream(connection, CONTAINER_OF(link, struct exchange, link));
+    if (list_is_empty(&http2->exchanges) && worker_has_passed(worker, http2->idle_ms, RESTING_MS) &&
+        !connection_is_writing(connection) && !nghttp2_session_want_write(http2->session))
+        frame_buffer_release(&http2->frame_buffer);
     bool is_idle = list_is_empty(&http2->exchanges) &&
                    worker_has_passed(worker, http2->idle_ms, worker->site->settings->idle_timeout);
     if (is_idle ||
@@ -492,6 +517,7 @@ static bool create_session(struct connection *connection)
     nghttp2_session_callbacks *callbacks;
     if (nghttp2_session_callbacks_new(&callbacks) != 0)
         return false;
+    nghttp2_session_callbacks_set_on_begin_frame_callback(callbacks, on_begin_frame);
     nghttp2_session_callbacks_set_on_begin_headers_callback(callbacks, on_begin_headers);
     nghttp2_session_callbacks_set_on_header_callback(callbacks, on_header);
     nghttp2_session_callbacks_set_on_data_chunk_recv_callback(callbacks, on_data);
@@ -501,7 +527,9 @@ static bool create_session(struct connection *connection)
     nghttp2_session_callbacks_set_data_source_read_length_callback(callbacks, choose_frame_size);
     nghttp2_session_callbacks_set_send_data_callback(callbacks, queue_frame);
     nghttp2_session *session;
-    bool created = nghttp2_session_server_new(&session, callbacks, connection) == 0;
+    nghttp2_mem allocator = frame_buffer_allocator(&connection->http2->frame_buffer);
+    bool created =
+        nghttp2_session_server_new3(&session, callbacks, connection, NULL, &allocator) == 0;
     nghttp2_session_callbacks_del(callbacks);
     if (created)
         connection->http2->session = session;

@@ -3,9 +3,9 @@
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "base/metrics.h"
+#include "cache/reader.h"
 #include "server/http/exchange.h"
 
 const char *status_reason(int status)
@@ -149,37 +149,22 @@ void reply_span(struct request *request, int status, struct span body)
     begin_reply(exchange_of(request), status, body.length);
 }
 
-struct copied_body {
-    struct ref ref;
-    uint8_t bytes[];
-};
-
-static void free_copied_body(struct ref *ref)
-{
-    free(CONTAINER_OF(ref, struct copied_body, ref));
-}
-
 /* The output outlives the request, so only a body that it will copy may lie in the arena. */
-static uint8_t *alloc_body(struct exchange *exchange, size_t length, struct ref **owner)
+static bool copy_body(struct exchange *exchange, struct text body, struct span *out)
 {
-    if (length < OUTPUT_COPY_BELOW)
-        return exchange_alloc(exchange, length);
-    struct copied_body *body = malloc(sizeof *body + length);
-    if (!body)
-        return NULL;
-    ref_init(&body->ref, free_copied_body);
-    *owner = &body->ref;
-    return body->bytes;
+    if (body.length >= OUTPUT_COPY_BELOW)
+        return span_copy(body.data, body.length, out);
+    uint8_t *copy = exchange_alloc(exchange, body.length);
+    if (copy && body.length > 0)
+        out->data = memcpy(copy, body.data, body.length);
+    return copy != NULL;
 }
 
 void reply_send(struct request *request, int status, struct text body)
 {
     struct span span = {.length = body.length};
-    uint8_t *copy = alloc_body(exchange_of(request), body.length, &span.owner);
-    if (!copy)
+    if (!copy_body(exchange_of(request), body, &span))
         exchange_of(request)->damaged = true;
-    else if (body.length > 0)
-        span.data = memcpy(copy, body.data, body.length);
     reply_span(request, status, span);
 }
 
@@ -287,13 +272,43 @@ bool exchange_seal_head(struct exchange *exchange)
     return !exchange->damaged;
 }
 
+static void resume_rereading(void *request)
+{
+    reply_resume(request);
+}
+
+/* A producer's bytes go straight to the output; only a body given as one span waits here. */
+void exchange_park_if_due(struct exchange *exchange, uint64_t waited_ms)
+{
+    struct request *request = &exchange->request;
+    if (exchange->producer || !reader_should_replace(&exchange->held, waited_ms))
+        return;
+    struct reader *reader =
+        reader_reopen(&exchange->held, &(struct wake){request->loop, resume_rereading, request});
+    if (!reader)
+        return;
+    exchange->rereader = reader;
+    ref_release(exchange->held.owner);
+    exchange->held = (struct span){0};
+}
+
+static enum flow reread(struct exchange *exchange, size_t limit, struct span *out)
+{
+    struct error err;
+    enum flow flow = reader_next(exchange->rereader, limit, out, &err);
+    if (flow == FLOW_ERROR)
+        log_warn("reply to a slow client cut short: %s", err.message);
+    return flow;
+}
+
 static enum flow ask_producer(struct exchange *exchange, size_t limit)
 {
     if (exchange->waiting)
         return FLOW_WAIT;
     struct span span = {0};
     exchange->waiting = true; /* Beforehand, so that a resume from within the pull counts. */
-    enum flow flow = exchange->producer->pull(exchange->producer, limit, &span);
+    enum flow flow = exchange->producer ? exchange->producer->pull(exchange->producer, limit, &span)
+                                        : reread(exchange, limit, &span);
     if (flow == FLOW_WAIT)
         return flow;
     exchange->waiting = false;

@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import resource
+import select
 import socket
 import time
 from pathlib import Path
@@ -31,13 +32,6 @@ BULK = 4 * BLOCK
 def files(tmp_path):
     write_file(tmp_path / "files/bulk", content(BULK))
     return write_file(tmp_path / "files/small", b"small").parent
-
-
-@pytest.fixture
-def held():
-    """held(client) keeps a client open until the end of the test."""
-    with contextlib.ExitStack() as stack:
-        yield stack.enter_context
 
 
 def resident(node):
@@ -158,6 +152,39 @@ def test_slow_requests_time_out(start_node, files, certificates, held):
     assert head.reply().status == body.reply().status == 408
     assert handshake.recv(1) == b""
     assert node.metric("connection_timeouts_total") == 4
+
+
+def test_a_trickle_prolongs_no_timeout(start_node, files, held):
+    node = start_node(files, read_timeout="300ms", idle_timeout="300ms")
+    chunked = request("/healthz", "Transfer-Encoding: chunked")
+    trickles = [
+        (b"GET /m/small HTTP/1.1\r\nLong: ", b"x", b" 408 "),
+        (request("/healthz", "Content-Length: 100000"), b"x", b" 408 "),
+        (chunked, b"1\r\nx\r\n", b" 408 "),
+        (b"\r\n", b"\r\n", b""),
+    ]
+    waiting = {held(connect(node.url)): trickle for trickle in trickles}
+    for client, (start, _, _) in waiting.items():
+        client.sendall(start)
+    upload, pinging = held(Http2(node.url)), held(Http2(node.url))
+    stream = upload.start("/healthz", end=False)
+
+    def all_are_answered():
+        for client in select.select(waiting, [], [], 0.02)[0]:
+            assert waiting.pop(client)[2] in client.recv(4096)
+        for client, (_, drop, _) in waiting.items():
+            client.sendall(drop)
+        if stream.status is None:
+            upload.upload(stream, b"x", end=False)
+            upload.ping()
+        if not pinging.goaways:
+            pongs = pinging.pongs
+            pinging.h2.ping(bytes(8))
+            pinging.until(lambda: pinging.pongs > pongs or pinging.goaways)
+        return not waiting and stream.status and pinging.goaways
+
+    wait_until(all_are_answered)
+    assert (stream.status, pinging.goaways) == (408, [(0, ErrorCodes.NO_ERROR)])
 
 
 def test_a_client_that_stops_reading_is_cut_off(start_node, files, held):

@@ -6,13 +6,12 @@ import pytest
 from h2.errors import ErrorCodes
 
 from support import BLOCK, KIB, MIB, PATIENCE, content, need_tool, wait_until, write_file
-from support.wire import Connection, Http2, ids_of, table_file
+from support.wire import PREFACE, Connection, Http2, frame, ids_of, table_file
 
 SIZES = [0, 1, 3000, 16 * KIB, 16 * KIB + 1, 300_000, BLOCK + 3]
 BULK = 4 * BLOCK
 ROWS = "/v1/rows/m/table.npy"
 BINARY = {"content-type": "application/octet-stream"}
-PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 
 
 @pytest.fixture
@@ -30,10 +29,6 @@ def local(start_node, files):
 def run(tool, *arguments):
     command = [need_tool(tool), *arguments]
     return subprocess.run(command, capture_output=True, check=True, timeout=PATIENCE).stdout
-
-
-def frame(kind, flags=0, stream=0, payload=b""):
-    return len(payload).to_bytes(3) + bytes([kind, flags]) + stream.to_bytes(4) + payload
 
 
 def test_real_clients_download_and_run_many_streams(local):
@@ -54,6 +49,8 @@ def test_concurrent_streams_in_frames_as_large_as_allowed(local, allowed, used):
             for size, stream in streams:
                 assert client.finish(stream).body == content(size, size)
                 assert (stream.status, stream.reset) == (200, None)
+        # Frames are shorter while long replies go beside short ones, and for a moment after.
+        wait_until(lambda: client.get(f"/m/{BLOCK + 3}").ended and client.largest_frame >= used)
         assert client.largest_frame == used
 
 
@@ -164,21 +161,38 @@ def test_fills_stop_when_the_client_gives_up(start_node, origin, how):
         node.settle()
 
 
-def test_a_burst_of_pings_ends_in_goaway(local):
+HEALTHZ = b"\x82\x86\x04\x08/healthz\x01\x01x"
+STREAMS = range(1, 6000, 2)
+FLOODS = {
+    "pings": frame(6, payload=bytes(8)) * 3000,
+    "answers to pings": frame(6, flags=1, payload=bytes(8)) * 3000,
+    "settings": frame(4) * 3000,
+    "continuations": frame(1, stream=1, payload=HEALTHZ) + frame(9, stream=1) * 3000,
+    "empty data": frame(1, 4, 1, HEALTHZ) + frame(0, stream=1) * 3000,
+    "resets": b"".join(frame(1, 5, n, HEALTHZ) + frame(3, 0, n, bytes(4)) for n in STREAMS),
+    "requests without a path": b"".join(frame(1, 5, n, b"\x82\x86") for n in STREAMS),
+}
+
+
+def test_a_flood_ends_in_goaway(start_node, files):
+    node = start_node(files, max_streams=10_000)
+    calm_down = frame(7, payload=bytes(8))[:9], ErrorCodes.ENHANCE_YOUR_CALM.to_bytes(4)
+    for name, flood in FLOODS.items():
+        with Connection(node.url) as client:
+            answer = client.send(PREFACE + frame(4) + flood).rest()
+            assert (answer[-17:-8], answer[-4:]) == calm_down, name
+        assert node.get("/m/1").status == 200
+
+
+def test_a_flood_of_pings_is_one_even_if_the_answers_are_read(local):
     with Http2(local.url) as client:
-        local.freeze()
-        client.send(frame(6, payload=bytes(8)) * 3000)
-        local.thaw()
+        for _ in range(100):
+            client.send(frame(6, payload=bytes(8)) * 200)
+            answered = client.pongs + 200
+            client.until(lambda: client.pongs == answered or client.goaways)  # noqa: B023
+            if client.goaways:
+                break
         assert client.until_closed() == [(0, ErrorCodes.ENHANCE_YOUR_CALM)]
-    assert local.get("/m/1").status == 200
-
-
-def test_a_burst_of_stream_resets_ends_in_goaway(local):
-    with Http2(local.url) as client:
-        for _ in range(1500):
-            client.h2.reset_stream(client.start("/healthz").id, ErrorCodes.CANCEL)
-        assert len(client.until_closed()) == 1
-    assert local.get("/m/1").status == 200
 
 
 def test_the_preface_may_be_split_and_must_be_right(local):

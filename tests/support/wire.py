@@ -1,5 +1,6 @@
 """Clients that control every byte and frame, for tests of the protocols themselves."""
 
+import functools
 import io
 import socket
 import ssl
@@ -19,27 +20,41 @@ from .waiting import PATIENCE
 
 GOAWAY = 7
 LARGEST_WINDOW = 2**31 - 1
+PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 
 
-def connect(url, ca=None, alpn=None, receive_buffer=None):
+@functools.cache
+def tls_context(ca, alpn):
+    trust = ssl.create_default_context(cafile=ca)
+    trust.options &= ~ssl.OP_IGNORE_UNEXPECTED_EOF
+    if alpn:
+        trust.set_alpn_protocols(alpn)
+    return trust
+
+
+def connect(url, ca=None, alpn=(), receive_buffer=None, segment=None):
+    """A small segment size keeps the server's socket buffer as small as on a real network."""
     parts = urlsplit(url)
     plain = socket.socket(socket.AF_INET6 if ":" in parts.hostname else socket.AF_INET)
     plain.settimeout(PATIENCE)
     plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     if receive_buffer:
         plain.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, receive_buffer)
+    if segment:
+        plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, segment)
     plain.connect((parts.hostname, parts.port))
     if parts.scheme != "https":
         return plain
-    trust = ssl.create_default_context(cafile=ca)
-    trust.options &= ~ssl.OP_IGNORE_UNEXPECTED_EOF
-    if alpn:
-        trust.set_alpn_protocols(alpn)
+    trust = tls_context(ca, tuple(alpn or ()))
     return trust.wrap_socket(plain, server_hostname=parts.hostname, suppress_ragged_eofs=False)
 
 
 def request(path, *headers, method="GET", version="1.1"):
     return "\r\n".join([f"{method} {path} HTTP/{version}", "Host: test", *headers, "", ""]).encode()
+
+
+def frame(kind, flags=0, stream=0, payload=b""):
+    return len(payload).to_bytes(3) + bytes([kind, flags]) + stream.to_bytes(4) + payload
 
 
 def table_file():

@@ -77,6 +77,10 @@
     X(ORIGIN_RETRIES, counter, "origin_retries_total", "", "Origin requests repeated after a failure") \
     X(ORIGIN_ERRORS, counter, "origin_errors_total", "", "Origin requests that failed") \
     X(MIRROR_FAILOVERS, counter, "mirror_failovers_total", "", "Times that a mirror was passed over for the next") \
+    X(RELOADS_APPLIED, counter, "reloads_total", "result=\"applied\"", "Reloads of the settings") \
+    X(RELOADS_REFUSED, counter, "reloads_total", "result=\"refused\"", "") \
+    X(RELOAD_FAILED, gauge, "reload_failed", "", "1 if the last reload was refused, so that older settings are in use") \
+    X(SETTINGS_AWAITING_RESTART, gauge, "settings_awaiting_restart", "", "Settings that a reload found changed, and that only a restart applies") \
     X(MEMBERS_UP, gauge, "cluster_members", "state=\"up\"", "Members of the cluster, this node included") \
     X(MEMBERS_DOWN, gauge, "cluster_members", "state=\"down\"", "") \
     X(MEMBERSHIP_CHANGES, counter, "cluster_changes_total", "", "Changes of membership that moved blocks") \

@@ -116,13 +116,17 @@ static bool take_first(struct text list, const char *place, struct buffer *out, 
     return !out->failed || error_no_memory(err);
 }
 
-bool token_find(const char *path, const char *variable, struct buffer *out, struct error *err)
+const char *token_path(const char *path, const char *variable)
 {
     char file_variable[128];
     snprintf(file_variable, sizeof file_variable, "%s_FILE", variable);
     const char *named = getenv(file_variable);
-    if (!path && named && named[0])
-        path = named;
+    return !path && named && named[0] ? named : path;
+}
+
+bool token_find(const char *path, const char *variable, struct buffer *out, struct error *err)
+{
+    path = token_path(path, variable);
     if (!path) {
         struct text value = text_of(getenv(variable));
         return value.length == 0 || take_first(value, variable, out, err);

@@ -27,5 +27,7 @@ bool token_check(struct text token, struct error *err);
  * variable <variable>_FILE names; or else in `variable` itself. Fills an empty buffer, which stays
  * empty if none of these is given. The caller ends with secret_free() in any case. */
 bool token_find(const char *path, const char *variable, struct buffer *out, struct error *err);
+/* The file that token_find() would read, or NULL. */
+const char *token_path(const char *path, const char *variable);
 
 #endif

@@ -7,12 +7,12 @@
 #include "cache/catalog.h"
 #include "cache/disk/store.h"
 #include "cache/origin/downstream.h"
+#include "cache/origins.h"
 #include "cache/parts.h"
 #include "cache/prefetch.h"
 #include "cache/purges.h"
 #include "cache/ram/rows.h"
 #include "cache/ram/slabs.h"
-#include "cache/throttle.h"
 
 #define HOUSEKEEPING_MS 100
 /* For each disk, while rows are read. With two, one is checked while the other is read. */
@@ -62,20 +62,18 @@ static bool open_disks(struct cache *cache, struct error *err)
 
 static bool open_origins(struct cache *cache, struct error *err)
 {
-    const struct origin_list *list = &cache->settings->origin;
     struct key name;
-    cache->origins = calloc(list->count + 1, sizeof *cache->origins);
-    cache->approaches = calloc(list->count + 1, sizeof *cache->approaches);
+    cache->origins = calloc(ORIGIN_SLOTS, sizeof *cache->origins);
+    cache->approaches = calloc(ORIGIN_SLOTS, sizeof *cache->approaches);
     if (!cache->origins || !cache->approaches || !key_random(&name))
         return error_no_memory(err);
     char digits[KEY_HEX_SIZE];
     hex_encode(&name, sizeof name, digits);
     snprintf(cache->via_name, sizeof cache->via_name, VIA_NAME_PREFIX "%.16s", digits);
 
-    for (; cache->origin_count < list->count; cache->origin_count++)
-        if (!origin_open(&cache->origins[cache->origin_count], cache,
-                         &list->items[cache->origin_count], err))
-            return false;
+    if (!origins_prepare(cache, &cache->settings->origin, err))
+        return false;
+    origins_commit(cache);
     return true;
 }
 
@@ -85,13 +83,6 @@ static bool start_background(struct cache *cache, struct error *err)
     if (!cache->loop)
         return false;
     loop_call(cache->loop, start_housekeeping, cache);
-    for (size_t i = 0; i < cache->origin_count; i++) {
-        const struct origin *origin = &cache->origins[i];
-        uint64_t rate = origin->settings->bulk_rate;
-        if (rate > 0 &&
-            !(cache->approaches[i].throttle = throttle_create(origin->source, cache->loop, rate)))
-            return error_no_memory(err);
-    }
     cache->prefetcher = prefetcher_create(cache);
     return cache->prefetcher || error_no_memory(err);
 }
@@ -108,8 +99,8 @@ struct cache *cache_open(const struct settings *settings, struct error *err)
     kept_init(&cache->kept_blocks, &cache->budget, RAM_BLOCKS);
     kept_init(&cache->kept_small, &cache->budget, RAM_SMALL);
     if (open_ram(cache, err) && open_disks(cache, err) &&
-        (cache->purges = purges_open(settings, cache->store, err)) && open_origins(cache, err) &&
-        start_background(cache, err))
+        (cache->purges = purges_open(settings, cache->store, err)) && start_background(cache, err) &&
+        open_origins(cache, err))
         return cache;
     cache_close(cache);
     return NULL;
@@ -118,11 +109,7 @@ struct cache *cache_open(const struct settings *settings, struct error *err)
 /* Each part stops before those that it hands work to. */
 static void stop_threads(struct cache *cache)
 {
-    for (size_t i = 0; i < cache->origin_count; i++) {
-        struct source *source = cache->origins[i].source;
-        if (source && source->stop)
-            source->stop(source);
-    }
+    origins_stop(cache);
     if (cache->loop) {
         loop_stop(cache->loop);
         timer_stop(&cache->housekeeping);
@@ -131,10 +118,7 @@ static void stop_threads(struct cache *cache)
         cache->peers->stop(cache->peers);
     prefetcher_destroy(cache->prefetcher);
     pool_destroy(cache->disk_readers);
-    for (size_t i = 0; i < cache->origin_count; i++) {
-        throttle_destroy(cache->approaches[i].throttle);
-        origin_close(&cache->origins[i]);
-    }
+    origins_close(cache);
     if (cache->peers)
         cache->peers->source.close(&cache->peers->source);
     purges_close(cache->purges);
@@ -167,14 +151,6 @@ void cache_join(struct cache *cache, struct peer_source *peers)
 struct store *cache_store(const struct cache *cache)
 {
     return cache->store;
-}
-
-struct origin *cache_origin(const struct cache *cache, struct text name)
-{
-    for (size_t i = 0; i < cache->origin_count; i++)
-        if (text_equals(cache->origins[i].name, name))
-            return &cache->origins[i];
-    return NULL;
 }
 
 struct text cache_via_name(const struct cache *cache)

@@ -18,7 +18,7 @@ struct cache *cache_open(const struct settings *settings, struct error *err);
  * version. Accepts NULL. */
 void cache_close(struct cache *cache);
 
-/* Any thread. NULL if there is none of that name. */
+/* Any thread. NULL if none of that name is served now. */
 struct origin *cache_origin(const struct cache *cache, struct text name);
 
 /* What this process calls itself in Via headers. */

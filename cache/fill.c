@@ -225,11 +225,7 @@ void fills_ask_origin(const struct version *version, struct list *fills)
     struct origin *origin = version->origin;
     if (version->frozen == 0 ||
         version->generation >= purges_generation(origin->cache->purges, origin, version->path)) {
-        struct throttle *throttle = approach_to(origin)->throttle;
-        if (throttle)
-            throttle_fetch(throttle, fills);
-        else
-            origin->source->fetch(origin->source, fills);
+        throttle_fetch(approach_to(origin)->throttle, fills);
         return;
     }
     for (struct list *link; (link = list_pop(fills));)

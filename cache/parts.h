@@ -13,11 +13,11 @@
 /* What is on its way to one origin, directly or through peers. */
 struct approach {
     struct backlog fills, lookups;
-    struct throttle *throttle; /* NULL without a bulk_rate. */
+    struct throttle *throttle;
 };
 
 struct cache {
-    const struct settings *settings;
+    const struct settings *settings; /* As at the start, so not for those that reload. */
     char via_name[32];
 
     struct budget budget;
@@ -39,14 +39,21 @@ struct cache {
     struct prefetcher *prefetcher;
 
     struct peer_source *peers; /* NULL for a node alone. */
-    struct origin *origins;
-    struct approach *approaches; /* One for each origin. */
-    size_t origin_count;
+
+    struct origin *origins;      /* By slot, with the retired ones. */
+    struct approach *approaches; /* The same. */
+    atomic_size_t origin_count;
+    struct origin *_Atomic named[ORIGINS_MAX]; /* Those that are served, with gaps. */
+    atomic_size_t name_count;
+    /* For the thread that opened the cache. */
+    struct origin_change *change;
+    struct driver *replaced;
+    size_t replaced_count;
 };
 
 static inline struct approach *approach_to(const struct origin *origin)
 {
-    return &origin->cache->approaches[origin - origin->cache->origins];
+    return &origin->cache->approaches[origin->slot];
 }
 
 static inline struct source *cache_source(const struct origin *origin)

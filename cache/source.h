@@ -73,6 +73,9 @@ struct source {
     /* Blocks. Offers paths to listing_add(); a prefix that matches nothing is no failure. NULL
      * for a source that cannot list. */
     bool (*list)(struct source *source, struct listing *listing, struct error *err);
+    /* Whether it has ended all that it was given. Blocks. Only for a source that a reload may
+     * replace. */
+    bool (*is_idle)(struct source *source);
     /* Ends its own reads of the cache, which is about to close. Blocks. May be NULL. */
     void (*stop)(struct source *source);
     /* Fails all that it holds with ERROR_CANCELLED, and frees itself. Blocks. */

@@ -16,13 +16,13 @@
 
 struct throttle {
     struct source *source;
-    uint64_t rate;
+    _Atomic uint64_t wanted_rate;
     struct inbox inbox;
 
     /* The loop's. */
     struct turns held;
     struct timer timer;
-    uint64_t paid_until_ns, reviewed_ms;
+    uint64_t rate, paid_until_ns, reviewed_ms;
 };
 
 static void pass_on(struct throttle *throttle, struct fill *fill)
@@ -64,6 +64,7 @@ static bool release_one(struct throttle *throttle, uint64_t now_ns)
         return false;
     throttle->held.running[priority]--;
     struct fill *fill = CONTAINER_OF(link, struct fill, link);
+    if (throttle->rate > 0)
     throttle->paid_until_ns = max_u64(throttle->paid_until_ns, now_ns - CREDIT_NS) +
                               (fill->end - fill->position) * SECOND_MS * NS_PER_MS / throttle->rate;
     pass_on(throttle, fill);
@@ -79,7 +80,10 @@ static void release_due(struct timer *timer)
         hold(throttle, &fills);
         throttle->reviewed_ms = clock_ms();
     }
-    uint64_t now_ns = clock_ns();
+    uint64_t now_ns = clock_ns(), wanted_rate = throttle->wanted_rate;
+    if (throttle->rate != wanted_rate)
+        throttle->paid_until_ns = 0;
+    throttle->rate = wanted_rate;
     while (throttle->paid_until_ns <= now_ns)
         if (!release_one(throttle, now_ns))
             return;
@@ -101,7 +105,7 @@ void throttle_fetch(struct throttle *throttle, struct list *fills)
     list_init(&capped);
     LIST_EACH (link, fills) {
         const struct fill *fill = CONTAINER_OF(link, struct fill, link);
-        if (fill->priority != PRIORITY_URGENT && fill->version->access == ACCESS_RANGES) {
+        if (throttle->wanted_rate > 0 && fill->priority != PRIORITY_URGENT && fill->version->access == ACCESS_RANGES) {
             list_remove(link);
             list_append(&capped, link);
             metric_add(METRIC_FILLS_THROTTLED, 1);
@@ -113,16 +117,21 @@ void throttle_fetch(struct throttle *throttle, struct list *fills)
         inbox_put_fills(&throttle->inbox, &capped);
 }
 
-struct throttle *throttle_create(struct source *source, struct loop *loop, uint64_t rate)
+struct throttle *throttle_create(struct source *source, struct loop *loop)
 {
     struct throttle *throttle = malloc(sizeof *throttle);
     if (!throttle)
         return NULL;
-    *throttle = (struct throttle){.source = source, .rate = rate};
+    *throttle = (struct throttle){.source = source};
     inbox_init(&throttle->inbox, loop, deliver);
     turns_init(&throttle->held);
     timer_init(&throttle->timer, loop, release_due);
     return throttle;
+}
+
+void throttle_set_rate(struct throttle *throttle, uint64_t rate)
+{
+    throttle->wanted_rate = rate;
 }
 
 void throttle_destroy(struct throttle *throttle)

@@ -7,8 +7,10 @@
 
 struct throttle;
 
-/* The rate is in bytes a second, and not 0. NULL if memory runs out. */
-struct throttle *throttle_create(struct source *source, struct loop *loop, uint64_t rate);
+/* It starts with no limit. NULL if memory runs out. */
+struct throttle *throttle_create(struct source *source, struct loop *loop);
+/* Any thread. In bytes a second; 0 is no limit. */
+void throttle_set_rate(struct throttle *throttle, uint64_t rate);
 /* Once the loop has stopped. Fails the fills that it holds. Accepts NULL. */
 void throttle_destroy(struct throttle *throttle);
 /* Any thread. Stands in for the source's `fetch`. */

@@ -6,6 +6,7 @@
 #include "base/metrics.h"
 #include "cache/catalog.h"
 #include "cache/disk/store.h"
+#include "cache/origins.h"
 #include "cache/parts.h"
 #include "cache/piece.h"
 
@@ -292,8 +293,8 @@ bool version_decode(struct cache *cache, struct decoder *in, struct version_spec
         !origin_check_path(spec->path, err))
         return error_set(err, ERROR_DAMAGED, "the description of a version is malformed");
     spec->access = (enum version_access)access;
-    spec->origin = cache_origin(cache, name);
-    if (!spec->origin || !text_equals(identity, key_text(&spec->origin->identity)))
+    spec->origin = origins_find(cache, name, identity);
+    if (!spec->origin)
         return error_set(err, ERROR_NOT_FOUND, "this node has no origin %.*s, or another one",
                          TEXT_ARGS(name));
     return true;

@@ -92,8 +92,8 @@ void version_encode(const struct version *version, struct buffer *out);
 /* The same, but a shared version is described with this commit, if it is one. */
 void version_encode_at(const struct version *version, struct text commit, struct buffer *out);
 size_t version_encoded_length(const struct version *version);
-/* Borrows from the input. Fails with ERROR_DAMAGED, or with ERROR_NOT_FOUND if this cache has no
- * such origin. */
+/* Borrows from the input. Fails with ERROR_DAMAGED, or with ERROR_NOT_FOUND if this cache never had
+ * such an origin. */
 bool version_decode(struct cache *cache, struct decoder *in, struct version_spec *spec,
                     struct error *err);
 

@@ -157,6 +157,7 @@ static bool check_cluster(const struct settings *settings, struct error *err)
             "> cluster.secret)', copy it to every node, and add --cluster-secret-file "
             "cluster.secret");
     return check_file("--cluster-secret-file", settings->cluster_secret_file, err) &&
+           check_file("--second-secret-file", settings->second_secret_file, err) &&
            check_file("--peer-ca-file", settings->peer_ca_file, err);
 }
 

@@ -66,12 +66,18 @@
     X(weight, COUNT, "100", 1, 1000000, "This node's share of blocks, relative to its peers'") \
     X(replicas, COUNT, "1", 1, 8, "Copies of each block") \
     X(cluster_secret_file, PATH, NULL, 0, 0, "File with the secret that peers prove to each other") \
+    X(second_secret_file, PATH, NULL, 0, 0, "File with another secret that peers may prove, while the cluster's is being changed") \
     X(peer_ca_file, PATH, NULL, 0, 0, "PEM certificates to trust for https peers and etcd, in place of the system's") \
     X(grace_period, DURATION, "5m", 0, DAY_MS, "How long a member that vanished keeps its blocks") \
     X(health_interval, DURATION, "1s", 10, HOUR_MS, "Time between health checks, and between DNS look-ups") \
     X(peer_timeout, DURATION, "2s", 100, HOUR_MS, "How long a peer may be silent before it is passed over") \
     X(peer_connections, COUNT, "32", 1, 1024, "Reads in flight to one peer") \
     X(hedge_percent, COUNT, "5", 0, 100, "Share of peer reads that may be repeated at another owner when slow")
+
+/* These of the node's settings take effect at a reload, as do all those of origins. */
+#define RELOADED_SETTINGS(X) \
+    X(origin) X(s3_endpoint) X(hf_endpoint) X(tls_cert) X(tls_key) X(admin_token_file) \
+    X(metrics_token_file) X(log_level) X(peer) X(cluster_secret_file) X(second_secret_file)
 
 /* Each origin but a directory has these. YAML: under the origin's name. Flag: --origin-connections [NAME=]8. */
 #define ORIGIN_SETTINGS(X) \
@@ -91,7 +97,7 @@
     X(endpoint, URL, NULL, 0, 0, "Where this s3:// or hf:// origin lives, in place of s3_endpoint or hf_endpoint")
 
 #define ORIGIN_HUB_SETTINGS(X) \
-    X(hf_token_file, PATH, NULL, 0, 0, "File with the node's own token for the Hub, read at the start") \
+    X(hf_token_file, PATH, NULL, 0, 0, "File with the node's own token for the Hub") \
     X(hf_token_variable, STRING, "HF_TOKEN", 1, 100, "Without that file, the environment variable that holds the token")
 
 #define ORIGIN_S3_SETTINGS(X) \

@@ -4,6 +4,7 @@
 
 #include "base/pool.h"
 #include "cache/cache.h"
+#include "cache/origins.h"
 #include "server/access/access.h"
 #include "server/access/cors.h"
 #include "server/admin/runner.h"
@@ -11,6 +12,7 @@
 #include "server/hot/hot_rows.h"
 #include "server/hub/entitlements.h"
 #include "server/peer/peers.h"
+#include "server/reload.h"
 #include "server/rollout/keeper.h"
 #include "server/rollout/registry.h"
 #include "server/rollout/warm/jobs.h"
@@ -33,30 +35,33 @@ static bool open_cluster(struct node *node, struct error *err)
     return node->peers != NULL;
 }
 
-static bool has_hub(const struct settings *settings)
+bool node_equip_origin(struct node *node, const struct origin *origin,
+                       struct entitlements **entitlements, struct error *err)
 {
-    for (size_t i = 0; i < settings->origin.count; i++)
-        if (settings->origin.items[i].kind == ORIGIN_HUB)
-            return true;
-    return false;
+    enum origin_kind kind = origin->settings->kind;
+    struct pool **lister = &node->listers[origin->slot];
+    if (kind != ORIGIN_HTTP && !*lister && !(*lister = pool_create("list", LISTER_THREADS, err)))
+        return false;
+    if (kind == ORIGIN_HUB && !*entitlements)
+        *entitlements = entitlements_open(node->settings, err);
+    return kind != ORIGIN_HUB || *entitlements;
 }
 
-static bool open_listers(struct node *node, struct error *err)
+static bool equip_origins(struct node *node, struct error *err)
 {
-    const struct origin_list *origins = &node->settings->origin;
-    node->listers = calloc(origins->count + 1, sizeof(struct pool *));
+    node->listers = calloc(ORIGIN_SLOTS, sizeof(struct pool *));
     if (!node->listers)
         return error_no_memory(err);
-    for (size_t i = 0; i < origins->count; i++)
-        if (origins->items[i].kind != ORIGIN_HTTP &&
-            !(node->listers[i] = pool_create("list", LISTER_THREADS, err)))
+    const struct origin *origin;
+    for (size_t slot = 0; (origin = origins_at(node->cache, slot)); slot++)
+        if (!node_equip_origin(node, origin, &node->entitlements, err))
             return false;
     return true;
 }
 
 static void close_listers(struct node *node)
 {
-    for (size_t i = 0; node->listers && i < node->settings->origin.count; i++)
+    for (size_t i = 0; node->listers && i < ORIGIN_SLOTS; i++)
         pool_destroy(node->listers[i]);
     free(node->listers);
 }
@@ -68,13 +73,11 @@ static bool open_parts(struct node *node, struct error *err)
     node->access = access_open(settings, err);
     if (!node->access)
         return false;
-    if (has_hub(settings) && !(node->entitlements = entitlements_open(settings, err)))
-        return false;
     node->cache = cache_open(settings, err);
     if (!node->cache)
         return false;
     node->compute = pool_create("compute", max_u64(settings->workers, 2), err);
-    if (!node->compute || !open_listers(node, err))
+    if (!node->compute || !equip_origins(node, err))
         return false;
     if (settings_name_a_cluster(settings) && !open_cluster(node, err))
         return false;
@@ -154,5 +157,6 @@ void node_close(struct node *node)
     server_destroy(node->server);
     entitlements_close(node->entitlements);
     access_close(node->access);
+    editions_free(node->editions);
     free(node);
 }

@@ -26,6 +26,8 @@ struct dialect {
      * reword errand->error. `body` is the start of one that is not the object's. */
     enum verdict (*judge)(struct errand *errand, enum verdict verdict, struct text body);
 
+    /* Whether it holds work that has no errand at the moment. */
+    bool (*is_busy)(struct http_origin *http);
     /* As in struct source. `stop` is called again once the loop has stopped. */
     void (*stop)(struct http_origin *http);
     bool (*list)(struct dialect *dialect, struct listing *listing, struct error *err);

@@ -123,7 +123,7 @@ static void move_on(struct exchange *exchange)
         metric_add(METRIC_MIRROR_FAILOVERS, 1);
         rest(exchange, 0);
     } else if (errand->fails_fast ||
-               (!errand->progressed && exchange->failures >= http->origin->settings->retries)) {
+               (!errand->progressed && exchange->failures >= http->settings->retries)) {
         give_up(exchange);
     } else {
         metric_add(METRIC_ORIGIN_RETRIES, 1);
@@ -221,7 +221,7 @@ static enum verdict judge_head(struct exchange *exchange)
 
 static void expect_progress(struct exchange *exchange)
 {
-    exchange->due = clock_ms() + exchange->http->origin->settings->stall_timeout;
+    exchange->due = clock_ms() + exchange->http->settings->stall_timeout;
 }
 
 static enum transfer_verdict on_body(struct transfer *transfer, const uint8_t *data, size_t length)
@@ -249,7 +249,7 @@ static enum transfer_verdict on_body(struct transfer *transfer, const uint8_t *d
 static void follow_redirect(struct exchange *exchange)
 {
     struct errand *errand = exchange->errand;
-    uint64_t most = exchange->http->origin->settings->max_redirects;
+    uint64_t most = exchange->http->settings->max_redirects;
     struct redirect location = {0};
     if (exchange->redirects++ < most)
         http_request_redirect(&exchange->transfer, &location, &errand->error);
@@ -370,7 +370,7 @@ static void attempt(struct exchange *exchange)
 /* Some connections are kept for rows and look-ups, and most for what clients wait for. */
 static struct turn_limits connection_limits(const struct http_origin *http)
 {
-    size_t all = http->origin->settings->connections;
+    size_t all = http->settings->connections;
     return (struct turn_limits){all, turns_beside_reserve(all, 8), divide_up(all, 4)};
 }
 
@@ -426,7 +426,7 @@ static void check_running(struct exchange *exchange, uint64_t now)
     else
         conclude(exchange, errand_fail(exchange->errand, VERDICT_RETRY, ERROR_TIMEOUT,
                                        "it was silent for %" PRIu64 " ms",
-                                       exchange->http->origin->settings->stall_timeout));
+                                       exchange->http->settings->stall_timeout));
 }
 
 static void tick(struct timer *timer)
@@ -482,6 +482,14 @@ bool exchanges_are_crowded(const struct http_origin *http)
 {
     return !list_is_empty(&http->turns.queues[PRIORITY_URGENT]) ||
            !list_is_empty(&http->turns.queues[PRIORITY_BULK]);
+}
+
+bool exchanges_are_over(const struct http_origin *http)
+{
+    bool are_over = list_is_empty(&http->running) && list_is_empty(&http->resting);
+    for (size_t i = 0; i < PRIORITY_COUNT; i++)
+        are_over &= list_is_empty(&http->turns.queues[i]);
+    return are_over;
 }
 
 void exchanges_wake(struct http_origin *http, const struct version *version)

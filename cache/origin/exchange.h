@@ -13,6 +13,7 @@
 struct http_origin {
     struct source source;
     struct origin *origin;
+    const struct origin_settings *settings; /* Those that it was opened with. */
     struct dialect *dialect; /* NULL for a plain server. */
     struct loop *loop;
     struct inbox inbox;
@@ -91,6 +92,8 @@ void exchanges_init(struct http_origin *http);
 void exchanges_close(struct http_origin *http);
 /* Whether errands that clients wait for are waiting for a connection. */
 bool exchanges_are_crowded(const struct http_origin *http);
+/* Whether it has no errand at all. */
+bool exchanges_are_over(const struct http_origin *http);
 /* Cuts short the delays of errands for this version. */
 void exchanges_wake(struct http_origin *http, const struct version *version);
 

@@ -56,6 +56,27 @@ static bool list(struct source *source, struct listing *listing, struct error *e
     return dialect->list(dialect, listing, err);
 }
 
+struct idleness {
+    struct http_origin *http;
+    bool is_idle;
+};
+
+/* What was in the inbox has been delivered, since its task was posted first. */
+static void judge_idleness(void *state)
+{
+    struct idleness *idleness = state;
+    struct http_origin *http = idleness->http;
+    idleness->is_idle = exchanges_are_over(http) && list_is_empty(&http->streams) &&
+                        !(http->dialect && http->dialect->is_busy && http->dialect->is_busy(http));
+}
+
+static bool is_idle(struct source *source)
+{
+    struct idleness idleness = {.http = http_of(source)};
+    loop_call(idleness.http->loop, judge_idleness, &idleness);
+    return idleness.is_idle;
+}
+
 static void stop_dialect(void *state)
 {
     struct http_origin *http = state;
@@ -88,7 +109,7 @@ static void close_http(struct source *source)
     free(http);
 }
 
-struct source *http_source_open(struct origin *origin, struct dialect *dialect, struct error *err)
+struct source *http_source_open(struct origin *origin, const struct origin_settings *settings, struct dialect *dialect, struct error *err)
 {
     struct http_origin *http = calloc(1, sizeof *http);
     if (!http)
@@ -103,16 +124,18 @@ struct source *http_source_open(struct origin *origin, struct dialect *dialect, 
                                    .hasten = hasten,
                                    .note_via = note_via,
                                    .list = dialect && dialect->list ? list : NULL,
-                                   .stop = stop,
+                                   .is_idle = is_idle,
+.stop = stop,
                                    .close = close_http};
     pthread_mutex_init(&http->downstream.lock, NULL);
     http->origin = origin;
+    http->settings = settings;
     http->dialect = dialect;
     inbox_init(&http->inbox, http->loop, deliver);
-    endpoints_init(&http->endpoints, origin->settings);
+    endpoints_init(&http->endpoints, settings);
     list_init(&http->streams);
     exchanges_init(http);
-    http->transfers = transfers_create(http->loop, origin->settings->connections, err);
+    http->transfers = transfers_create(http->loop, settings->connections, err);
     if (http->transfers)
         return &http->source;
     close_http(&http->source);

@@ -40,8 +40,8 @@ static void add_headers(struct transfer *transfer, const struct errand *errand, 
     transfer_add_header(transfer, "Via: %s1.1 %s", buffer_text(&via).data,
                         cache_via_name(origin->cache).data);
     buffer_free(&via);
-    for (size_t i = 0; is_trusted && i < origin->settings->header.count; i++)
-        transfer_add_header(transfer, "%s", origin->settings->header.items[i]);
+    for (size_t i = 0; is_trusted && i < errand->http->settings->header.count; i++)
+        transfer_add_header(transfer, "%s", errand->http->settings->header.items[i]);
 }
 
 static bool open_at(struct transfer *transfer, struct errand *errand, const char *url,
@@ -50,7 +50,7 @@ static bool open_at(struct transfer *transfer, struct errand *errand, const char
     if (!transfer_open(transfer, errand->http->transfers, url, err))
         return false;
 
-    const struct origin_settings *settings = errand->http->origin->settings;
+    const struct origin_settings *settings = errand->http->settings;
     curl_easy_setopt(transfer->easy, CURLOPT_CONNECTTIMEOUT_MS, (long)settings->connect_timeout);
     if (settings->ca_file) {
         if (curl_easy_setopt(transfer->easy, CURLOPT_CAINFO, settings->ca_file) != CURLE_OK)
@@ -80,7 +80,7 @@ bool http_request_open(struct transfer *transfer, struct errand *errand,
     bool ok = url.failed ? error_no_memory(err)
                          : open_at(transfer, errand, location->url ? location->url : url.data,
                                    errand->is_at_own_server && !errand->is_anonymous, err);
-    if (ok && location->url && !errand->http->origin->settings->inward_redirects)
+    if (ok && location->url && !errand->http->settings->inward_redirects)
         confinement_apply(&transfer->confinement, transfer->easy, location->scope);
     buffer_free(&url);
     return ok;

@@ -127,6 +127,11 @@ static bool list(struct dialect *dialect, struct listing *listing, struct error 
     return hub_list(CONTAINER_OF(dialect, struct hub, dialect)->http, listing, err);
 }
 
+static bool is_busy(struct http_origin *http)
+{
+    return !list_is_empty(&hub_of(http)->surveys);
+}
+
 static void close_hub(struct dialect *dialect)
 {
     struct hub *hub = CONTAINER_OF(dialect, struct hub, dialect);
@@ -137,7 +142,7 @@ static void close_hub(struct dialect *dialect)
     free(hub);
 }
 
-struct source *hub_source_open(struct origin *origin, struct error *err)
+struct source *hub_source_open(struct origin *origin, const struct origin_settings *settings, struct error *err)
 {
     struct hub *hub = calloc(1, sizeof *hub);
     if (!hub) {
@@ -151,19 +156,19 @@ struct source *hub_source_open(struct origin *origin, struct error *err)
                                     .authorize = authorize,
                                     .amend = amend,
                                     .judge = judge,
-                                    .stop = hub_surveys_stop,
+                                    .is_busy = is_busy,
+.stop = hub_surveys_stop,
                                     .list = list,
                                     .close = close_hub};
     list_init(&hub->surveys);
     list_init(&hub->trees);
     list_init(&hub->addresses);
-    const struct origin_settings *settings = origin->settings;
     if (!token_find(settings->hf_token_file, settings->hf_token_variable, &hub->token, err) ||
         !(hub->pool = pool_create("hub", 1, err))) {
         close_hub(&hub->dialect);
         return NULL;
     }
-    struct source *source = http_source_open(origin, &hub->dialect, err);
+    struct source *source = http_source_open(origin, settings, &hub->dialect, err);
     if (source)
         hub->http = CONTAINER_OF(source, struct http_origin, source);
     return source;

@@ -1,44 +1,5 @@
 #include "cache/origin/origin.h"
 
-#include "cache/origin/directory.h"
-#include "cache/origin/http.h"
-#include "cache/origin/hub.h"
-#include "cache/origin/s3.h"
-
-static struct source *open_source(struct origin *origin, struct error *err)
-{
-    switch (origin->settings->kind) {
-    case ORIGIN_DIRECTORY:
-        return directory_source_open(origin, err);
-    case ORIGIN_HUB:
-        return hub_source_open(origin, err);
-    case ORIGIN_S3:
-        return s3_source_open(origin, err);
-    default:
-        return http_source_open(origin, NULL, err);
-    }
-}
-
-bool origin_open(struct origin *origin, struct cache *cache, const struct origin_settings *settings,
-                 struct error *err)
-{
-    origin->cache = cache;
-    origin->settings = settings;
-    origin->name = text_of(settings->name);
-    struct text place[] = {text_of(settings->url), text_of(settings->endpoint)};
-    if (!key_derive(&origin->identity, place, settings->endpoint ? 2 : 1))
-        return error_no_memory(err);
-    origin->source = open_source(origin, err);
-    return origin->source || error_wrap(err, "origin %s", settings->name);
-}
-
-void origin_close(struct origin *origin)
-{
-    if (origin->source)
-        origin->source->close(origin->source);
-    origin->source = NULL;
-}
-
 /* What comes before the last slash is a folder, and must not lead out of the origin. */
 bool origin_check_prefix(struct text prefix, struct error *err)
 {

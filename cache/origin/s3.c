@@ -20,6 +20,7 @@
 struct s3_origin {
     struct dialect dialect;
     struct origin *origin;
+    const struct origin_settings *settings;
     struct s3_bucket *bucket;
     struct buffer prefix; /* Empty, or ends in '/'. */
 
@@ -197,7 +198,7 @@ static bool fill_listing(const struct s3_origin *s3, struct s3_lister *lister,
 static bool list(struct dialect *dialect, struct listing *listing, struct error *err)
 {
     struct s3_origin *s3 = CONTAINER_OF(dialect, struct s3_origin, dialect);
-    const struct origin_settings *settings = s3->origin->settings;
+    const struct origin_settings *settings = s3->settings;
     struct buffer prefix = {0};
     struct buffer after = {0};
     struct buffer via = {0};
@@ -243,7 +244,7 @@ static void close_s3(struct dialect *dialect)
 
 static bool open_bucket(struct s3_origin *s3, struct error *err)
 {
-    const struct origin_settings *settings = s3->origin->settings;
+    const struct origin_settings *settings = s3->settings;
     struct s3_options options = {.endpoint = settings->endpoint,
                                  .region = settings->s3_region,
                                  .profile = settings->s3_profile,
@@ -270,7 +271,7 @@ static bool open_bucket(struct s3_origin *s3, struct error *err)
     return s3->bucket;
 }
 
-struct source *s3_source_open(struct origin *origin, struct error *err)
+struct source *s3_source_open(struct origin *origin, const struct origin_settings *settings, struct error *err)
 {
     struct s3_origin *s3 = calloc(1, sizeof *s3);
     if (!s3) {
@@ -285,11 +286,12 @@ struct source *s3_source_open(struct origin *origin, struct error *err)
                                    .list = list,
                                    .close = close_s3};
     s3->origin = origin;
+    s3->settings = settings;
     sem_init(&s3->nudge, 0, 0);
     if (open_bucket(s3, err) &&
         (!s3_bucket_keyring(s3->bucket) ||
          (s3->has_renewer = thread_start(&s3->renewer, "s3-credentials", keep_renewing, s3, err))))
-        return http_source_open(origin, &s3->dialect, err);
+        return http_source_open(origin, settings, &s3->dialect, err);
     close_s3(&s3->dialect);
     return NULL;
 }

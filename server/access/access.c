@@ -89,7 +89,7 @@ static bool read_s3_keys(struct policy *policy, const struct origin_settings *or
     return true;
 }
 
-static bool open_policy(struct policy *policy, const struct origin_settings *origin, size_t index,
+static bool open_policy(struct policy *policy, const struct origin_settings *origin, struct verdict_place place,
                         struct error *err)
 {
     if (!read_tokens(&policy->tokens, &origin->client_token_file, &origin->client_token_env,
@@ -100,7 +100,7 @@ static bool open_policy(struct policy *policy, const struct origin_settings *ori
         return false;
     if (origin->client_ca_file.count == 0)
         return true;
-    policy->authority = authority_open(&origin->client_ca_file, &origin->client_name, index, err);
+    policy->authority = authority_open(&origin->client_ca_file, &origin->client_name, place, err);
     return policy->authority || error_wrap(err, "--origin-client-ca-file: %s", origin->name);
 }
 
@@ -112,10 +112,12 @@ struct access *access_open(const struct settings *settings, struct error *err)
         error_no_memory(err);
         return NULL;
     }
+    static _Atomic uint64_t opened;
+    uint64_t serial = ++opened;
     access->settings = settings;
     bool ok = open_admin(access, err) && cors_check_settings(settings, err);
     for (size_t i = 0; ok && i < origins->count; i++)
-        ok = open_policy(&access->policies[i], &origins->items[i], i, err);
+        ok = open_policy(&access->policies[i], &origins->items[i], (struct verdict_place){serial, i}, err);
     if (ok)
         return access;
     access_close(access);

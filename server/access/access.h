@@ -1,5 +1,5 @@
-/* Who may use the admin listener, and who may read each origin. It never changes once open, so any
- * thread may use it; a request is judged on its own loop. */
+/* Who may use the admin listener, and who may read each origin. It never changes once open: a reload
+ * opens another. A request is judged on its own loop. */
 #ifndef SERVER_ACCESS_ACCESS_H
 #define SERVER_ACCESS_ACCESS_H
 
@@ -23,7 +23,7 @@ void access_log_policies(const struct access *access);
 
 /* Whether the request may learn anything of the origin. If that is protected, the reply will be
  * marked private, whatever the answer, unless a CDN shows its pull secret. One on the admin
- * listener always may. */
+ * listener always may. The origin must be one of the settings', so not a retired one. */
 bool access_admit(const struct access *access, struct request *request, const struct origin *origin,
                   struct error *err);
 

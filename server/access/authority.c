@@ -18,7 +18,7 @@
 struct authority {
     X509_STORE *store;
     const struct string_list *names;
-    size_t slot;
+    struct verdict_place place;
 };
 
 static bool add_certificates(X509_STORE *store, const STACK_OF(X509_INFO) * items, const char *path,
@@ -67,14 +67,14 @@ static bool create_store(struct authority *authority)
 }
 
 struct authority *authority_open(const struct string_list *files, const struct string_list *names,
-                                 size_t slot, struct error *err)
+                                 struct verdict_place place, struct error *err)
 {
     struct authority *authority = calloc(1, sizeof *authority);
     if (!authority) {
         error_no_memory(err);
         return NULL;
     }
-    *authority = (struct authority){.names = names, .slot = slot};
+    *authority = (struct authority){.names = names, .place = place};
     bool ok = create_store(authority) || error_no_memory(err);
     for (size_t i = 0; ok && i < files->count; i++)
         ok = add_file(authority->store, files->items[i], err);
@@ -156,11 +156,12 @@ const char *authority_judge(const struct authority *authority,
                             struct client_certificate *certificate)
 {
     uint64_t now_ms = clock_ms();
-    if (now_ms >= certificate->verdicts_expire_ms) {
+    if (now_ms >= certificate->verdicts_expire_ms || certificate->verdicts_serial != authority->place.serial) {
+certificate->verdicts_serial = authority->place.serial;
         memset(certificate->verdicts, 0, sizeof certificate->verdicts);
         certificate->verdicts_expire_ms = now_ms + VERDICT_LIFETIME_MS;
     }
-    uint8_t *verdict = &certificate->verdicts[authority->slot];
+    uint8_t *verdict = &certificate->verdicts[authority->place.slot];
     if (*verdict == 0) {
         int code = verify(authority, certificate);
         *verdict = (uint8_t)(1 + (code >= 0 && code < UINT8_MAX ? code : X509_V_ERR_UNSPECIFIED));

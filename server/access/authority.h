@@ -7,11 +7,17 @@
 struct authority;
 struct client_certificate;
 
+/* Where a connection remembers an authority's verdict. */
+struct verdict_place {
+    uint64_t serial; /* Shared by the authorities that are in use together, and by no others. */
+    size_t slot;     /* The origin's index in the settings. */
+};
+
 /* Trusts every certificate in the PEM files. With any `names`, which it borrows, a client must
- * bear one of them. `slot` is the origin's index in the settings. Blocks. The caller owns the
+ * bear one of them. Blocks. The caller owns the
  * result; on failure returns NULL and fills err. */
 struct authority *authority_open(const struct string_list *files, const struct string_list *names,
-                                 size_t slot, struct error *err);
+                                 struct verdict_place place, struct error *err);
 /* Accepts NULL. */
 void authority_close(struct authority *authority);
 

@@ -4,10 +4,13 @@
 #include <stdlib.h>
 
 #include "base/json_tree.h"
+#include "cache/origins.h"
 #include "cache/purges.h"
 
 #define CARD_FORMAT 1
 #define ABSENT_MAX 512
+
+_Static_assert(MEMBER_ORIGINS_MAX >= ORIGIN_SLOTS, "a member needs a bit for each slot");
 
 static bool is_absent(const struct record *record)
 {
@@ -33,13 +36,28 @@ static json_t *list_absent(const struct roster *roster)
     return absent;
 }
 
-static json_t *name_protected(const struct origin_list *origins)
+static const char *identity_text(const struct origin *origin, char out[static KEY_HEX_SIZE])
 {
-    json_t *names = json_object();
-    for (size_t i = 0; i < origins->count; i++)
-        if (origin_is_protected(&origins->items[i]))
-            json_object_set_new(names, origins->items[i].name, json_true());
-    return names;
+    hex_encode(origin_identity(origin), sizeof(struct key), out);
+    return out;
+}
+
+/* Each name with its identity, and those that are protected. */
+static bool add_origins(json_t *card, const struct cache *cache)
+{
+    json_t *all = json_object(), *protected = json_object();
+    bool ok = json_object_set_new(card, "origins", all) == 0;
+    ok &= json_object_set_new(card, "protected", protected) == 0;
+    const struct origin *origin;
+    for (size_t slot = 0; ok && (origin = origins_at(cache, slot)); slot++) {
+        char identity[KEY_HEX_SIZE];
+        const char *name = origin->name.data;
+        if (!origin->is_retired)
+            ok = json_object_set_new(all, name, json_string(identity_text(origin, identity))) == 0 &&
+                 (!origin_is_protected(origin->settings) ||
+                  json_object_set_new(protected, name, json_true()) == 0);
+    }
+    return ok;
 }
 
 static bool add_purges(json_t *card, struct purges *purges, const struct card *asker)
@@ -65,13 +83,13 @@ bool card_write(const struct context *context, const struct card *asker, struct 
         self.url[0] = '\0';
     bool tell_absent = asker && asker->ring_digest != context->ring_digest;
     json_t *card =
-        json_pack("{s:i, s:o, s:i, s:i, s:o, s:O, s:o*}", "format", CARD_FORMAT, "node",
+        json_pack("{s:i, s:o, s:i, s:i, s:o, s:o*}", "format", CARD_FORMAT, "node",
                   profile_to_json(&self), "placement_version", RING_PLACEMENT_VERSION, "replicas",
                   (int)roster->replicas, "ring", json_sprintf("%016" PRIx64, context->ring_digest),
-                  "origins", context->origins, "absent", tell_absent ? list_absent(roster) : NULL);
+                  "absent", tell_absent ? list_absent(roster) : NULL);
     bool ok =
         card && add_purges(card, context->purges, asker) &&
-        json_object_set_new(card, "protected", name_protected(&context->settings->origin)) == 0 &&
+        add_origins(card, context->cache) &&
         json_dump_callback(card, append, out, JSON_COMPACT) == 0 && !out->failed;
     json_decref(card);
     return ok || error_no_memory(err);
@@ -127,19 +145,22 @@ static bool put(struct origin_set *set, size_t index, bool present)
 void card_compare_origins(const struct context *context, const struct card *card,
                           struct member *member)
 {
-    const struct origin_list *origins = &context->settings->origin;
     json_t *all_theirs = json_object_get(card->root, "origins");
-    for (size_t i = 0; i < origins->count; i++) {
-        const char *name = origins->items[i].name;
-        json_t *theirs = json_object_get(all_theirs, name);
-        bool differs = theirs && !json_equal(theirs, json_object_get(context->origins, name));
+    const struct origin *origin;
+    for (size_t i = 0; (origin = origins_at(context->cache, i)); i++) {
+        char identity[KEY_HEX_SIZE];
+        const char *name = origin->name.data;
+        /* What is still being read of a retired origin is no conflict, and involves no peer. */
+        bool is_served = !origin->is_retired;
+        const char *theirs = is_served ? json_string_value(json_object_get(all_theirs, name)) : NULL;
+        bool differs = theirs && strcmp(theirs, identity_text(origin, identity)) != 0;
         if (put(&member->other_origins, i, differs))
             log_error("origin %s of member %s is not the one of that name here, so they share none "
                       "of its data: give the name the same URL on every node",
                       name, member->id);
-        if (put(&member->missing_origins, i, !theirs))
+        if (put(&member->missing_origins, i, !theirs) && is_served)
             log_warn("member %s has no origin %s, and is passed over for it", member->id, name);
-        bool is_exposed = theirs && !differs && origin_is_protected(&origins->items[i]) &&
+        bool is_exposed = theirs && !differs && origin_is_protected(origin->settings) &&
                           !json_object_get(json_object_get(card->root, "protected"), name);
         if (put(&member->exposed_origins, i, is_exposed))
             log_error("member %s serves origin %s to anyone, though it is protected here: give "

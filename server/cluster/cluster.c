@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "cache/cache.h"
-#include "cache/origin/origin.h"
 #include "cache/purges.h"
 #include "server/cluster/discovery.h"
 #include "server/cluster/health.h"
@@ -158,44 +157,48 @@ static bool check_discovery(const struct settings *settings, const struct profil
     return !settings->discover || dns_target_parse(settings->discover, &target, err);
 }
 
+static struct trust *open_trust(const struct settings *settings, const char *id, struct error *err)
+{
+    struct trust *trust = trust_open(settings->cluster_secret_file, id, err);
+    if (!trust || !settings->second_secret_file ||
+        trust_accept_second(trust, settings->second_secret_file, err))
+        return trust;
+    error_wrap(err, "--second-secret-file");
+    trust_close(trust);
+    return NULL;
+}
+
 bool cluster_check_settings(const struct settings *settings, struct error *err)
 {
     struct profile self;
     if (!identity_from_settings(settings, &self, err) || !check_discovery(settings, &self, err))
         return false;
-    struct trust *trust = trust_open(settings->cluster_secret_file, self.id, err);
+    struct trust *trust = open_trust(settings, self.id, err);
     bool ok = trust != NULL;
     trust_close(trust);
     return ok;
-}
-
-static bool name_origins(struct context *context, const struct cache *cache, struct error *err)
-{
-    context->origins = json_object();
-    for (size_t i = 0; context->origins && i < context->settings->origin.count; i++) {
-        const char *name = context->settings->origin.items[i].name;
-        const struct key *identity = origin_identity(cache_origin(cache, text_of(name)));
-        char digits[2 * sizeof identity->bytes + 1];
-        hex_encode(identity->bytes, sizeof identity->bytes, digits);
-        if (json_object_set_new(context->origins, name, json_string(digits)) != 0)
-            return error_no_memory(err);
-    }
-    return context->origins || error_no_memory(err);
 }
 
 /* The list is the operator's word: whoever is not on it is gone, with no grace period. */
 static void list_peers(struct context *context)
 {
     struct roster *roster = &context->roster;
-    for (size_t i = 0; i < roster->count; i++)
-        if (roster->records[i] != roster->self)
-            roster->records[i]->standing = STANDING_GONE;
+    roster_begin_listing(roster);
     const struct peer_list *peers = &context->settings->peer;
     for (size_t i = 0; i < peers->count; i++) {
         struct profile profile;
         struct error ignored; /* The settings were checked. */
         if (profile_init(&profile, peers->items[i].id, NULL, peers->items[i].url, &ignored))
             roster_list(roster, &profile);
+    }
+    for (size_t i = 0; i < roster->count; i++) {
+        struct record *record = roster->records[i];
+        if (record == roster->self || record->marked || record->standing == STANDING_GONE)
+            continue;
+        if (roster->is_complete)
+            log_info("member %s is gone: it is no longer listed", record->profile.id);
+        record->standing = STANDING_GONE;
+        roster->changed = true;
     }
     context->has_listing = true;
 }
@@ -259,10 +262,11 @@ static bool open_parts(struct cluster *cluster, const struct cache *cache, struc
     struct profile self;
     if (!identity_from_settings(settings, &self, err) || !check_discovery(settings, &self, err))
         return false;
+    context->cache = cache;
     context->purges = cache_purges(cache);
     context->dialer.ca_file = settings->peer_ca_file;
-    context->dialer.trust = trust_open(settings->cluster_secret_file, self.id, err);
-    return context->dialer.trust && name_origins(context, cache, err) && open_loop(cluster, err) &&
+    context->dialer.trust = open_trust(settings, self.id, err);
+    return context->dialer.trust && open_loop(cluster, err) &&
            open_roster(cluster, &self, err);
 }
 
@@ -291,6 +295,49 @@ void cluster_start(struct cluster *cluster)
     loop_post(cluster->context.loop, &cluster->start);
 }
 
+bool cluster_read_secrets(const struct cluster *cluster, const struct settings *settings,
+                          struct trust **changed, struct error *err)
+{
+    const struct trust *running = cluster_trust(cluster);
+    *changed = open_trust(settings, trust_node_id(running), err);
+    if (!*changed)
+        return false;
+    if (trust_has_same_secrets(*changed, running)) {
+        trust_close(*changed);
+        *changed = NULL;
+    }
+    return true;
+}
+
+struct reloading {
+    struct cluster *cluster;
+    const struct settings *settings;
+};
+
+/* Checking everyone at once shows who has our new origins, and who takes our new secret. */
+static void take_settings(void *state)
+{
+    const struct reloading *reloading = state;
+    struct context *context = &reloading->cluster->context;
+    context->settings = reloading->settings;
+    struct profile self;
+    struct error ignored; /* The settings were checked. */
+    if (context->settings->peer.count > 0) {
+        list_peers(context);
+        if (identity_from_settings(context->settings, &self, &ignored))
+            roster_set_url(&context->roster, context->roster.self, self.url);
+    }
+    health_tell_all(reloading->cluster->health);
+    review(&context->review);
+}
+
+void cluster_reload(struct cluster *cluster, const struct settings *settings, struct trust *changed)
+{
+    if (changed)
+        trust_take_secrets(cluster->context.dialer.trust, changed);
+    loop_call(cluster->context.loop, take_settings, &(struct reloading){cluster, settings});
+}
+
 void cluster_stop(struct cluster *cluster)
 {
     if (cluster)
@@ -316,7 +363,6 @@ void cluster_close(struct cluster *cluster)
     saved_close(cluster->saved);
     view_release(cluster->view);
     roster_free(&context->roster);
-    json_decref(context->origins);
     trust_close(context->dialer.trust);
     pthread_mutex_destroy(&cluster->lock);
     free(cluster);

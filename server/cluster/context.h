@@ -8,12 +8,12 @@
 
 struct context {
     const struct settings *settings;
+    const struct cache *cache;
     struct purges *purges;
     struct loop *loop;
     struct transfers *transfers;
     struct dialer dialer;
     struct roster roster;
-    json_t *origins;      /* Each of our origins' names, with its identity in hex. */
     uint64_t ring_digest; /* Of the newest view. */
     bool has_listing;     /* Discovery has been through its first round, well or badly. */
     struct task review;   /* Makes a view if need be, and starts the checks that are owed. */

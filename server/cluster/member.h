@@ -8,7 +8,7 @@
 
 #define MEMBER_NAME_MAX 128 /* Of an id or a zone. */
 #define MEMBER_URL_MAX 512
-#define MEMBER_ORIGINS_MAX 256
+#define MEMBER_ORIGINS_MAX 512
 
 /* What an operator has to put right. The log has the details. */
 enum member_problem {
@@ -18,7 +18,7 @@ enum member_problem {
     PROBLEM_PLACEMENT = 1 << 3, /* Its replicas or its placement version are not ours. */
 };
 
-/* A bit for each of this node's origins. */
+/* A bit for each of this node's origins, by slot. */
 struct origin_set {
     _Atomic uint64_t words[MEMBER_ORIGINS_MAX / 64];
 };
@@ -63,11 +63,11 @@ static inline bool member_is_up(const struct member *member)
 /* A read from it failed: it is down from now until a health check succeeds. */
 void member_report_failure(struct member *member);
 
-/* Whether it has the same origin under the same name as settings->origin.items[index]. */
-static inline bool member_shares_origin(const struct member *member, size_t index)
+/* Whether it has the same origin under the same name as this node has in that slot. */
+static inline bool member_shares_origin(const struct member *member, size_t slot)
 {
-    return !origin_set_has(&member->missing_origins, index) &&
-           !origin_set_has(&member->other_origins, index);
+    return !origin_set_has(&member->missing_origins, slot) &&
+           !origin_set_has(&member->other_origins, slot);
 }
 
 /* A place for the state of whoever reads from members, released with the member, on any thread.

@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "cache/version.h"
+#include "cache/origins.h"
 
 static const char *const standing_names[] = {
     [STANDING_LISTED] = "member",
@@ -30,15 +30,18 @@ static void push(json_t **array, json_t *item)
     }
 }
 
-static json_t *list_problems(const struct member *member, const struct origin_list *origins,
+static json_t *list_problems(const struct member *member, const struct cache *cache,
                              bool for_operator)
 {
     json_t *problems = json_array();
     for (size_t i = 0; i < COUNT_OF(problem_texts); i++)
         if (member->problems & problem_texts[i].problem)
             push(&problems, json_string(problem_texts[i].text));
-    for (size_t i = 0; i < origins->count; i++) {
-        const char *name = origins->items[i].name;
+    const struct origin *origin;
+    for (size_t i = 0; (origin = origins_at(cache, i)); i++) {
+        const char *name = origin->name.data;
+        if (origin->is_retired)
+            continue;
         if (origin_set_has(&member->other_origins, i))
             push(&problems, json_sprintf("its origin %s differs from this node's", name));
         if (origin_set_has(&member->missing_origins, i))
@@ -55,7 +58,7 @@ static bool is_placed(const struct view_entry *entry)
 }
 
 static json_t *describe(const struct view_entry *entry, uint64_t total_weight,
-                        const struct settings *settings, bool for_operator)
+                        const struct cache *cache, bool for_operator)
 {
     const struct member *member = entry->member;
     double share = is_placed(entry) ? (double)member->weight / (double)total_weight : 0;
@@ -64,15 +67,15 @@ static json_t *describe(const struct view_entry *entry, uint64_t total_weight,
         member->url[0] ? member->url : NULL, "zone", member->zone[0] ? member->zone : NULL,
         "weight", (json_int_t)member->weight, "self", member->is_self, "placed", is_placed(entry),
         "health", member_is_up(member) ? "up" : "down", "state", standing_names[entry->standing],
-        "share", share, "problems", list_problems(member, &settings->origin, for_operator));
+        "share", share, "problems", list_problems(member, cache, for_operator));
 }
 
-json_t *ring_report(const struct view *view, const struct settings *settings, bool for_operator)
+json_t *ring_report(const struct view *view, const struct cache *cache, bool for_operator)
 {
     const struct ring *ring = view->current.ring;
     json_t *members = json_array();
     for (size_t i = 0; i < view->count; i++)
-        push(&members, describe(&view->entries[i], ring_weight(ring), settings, for_operator));
+        push(&members, describe(&view->entries[i], ring_weight(ring), cache, for_operator));
     return json_pack("{s:i, s:I, s:i, s:s, s:o, s:o}", "placement_version", RING_PLACEMENT_VERSION,
                      "block_size", (json_int_t)BLOCK_SIZE, "replicas", (int)ring_replicas(ring),
                      "node", view->self->id, "digest",

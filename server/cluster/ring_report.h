@@ -4,11 +4,11 @@
 
 #include <jansson.h>
 
-#include "config/settings.h"
+#include "cache/cache.h"
 #include "server/cluster/view.h"
 
 /* Only the operator is told where a protected origin is open. */
-json_t *ring_report(const struct view *view, const struct settings *settings, bool for_operator);
+json_t *ring_report(const struct view *view, const struct cache *cache, bool for_operator);
 /* An array with the owners of each of those blocks. */
 json_t *ring_report_blocks(const struct view *view, uint64_t object_hash, uint64_t first,
                            uint64_t count);

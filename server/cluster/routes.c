@@ -62,7 +62,7 @@ static void send_report(struct node *node, struct request *request, const struct
         reply_problem(request, &err);
         return;
     }
-    json_t *report = ring_report(view, node->settings, request_is_admin(request));
+    json_t *report = ring_report(view, node->cache, request_is_admin(request));
     if (inquiry && json_object_set_new(report, "object", report_object(inquiry, view)) != 0) {
         json_decref(report);
         report = NULL;

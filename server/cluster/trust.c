@@ -4,6 +4,7 @@
 #include <openssl/core_names.h>
 #include <openssl/evp.h>
 #include <openssl/rand.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 
 #include "base/buffer.h"
@@ -14,8 +15,17 @@
     "make one with '(umask 077; openssl rand -hex 32 > cluster.secret)', copy it to every node, " \
     "and name it with --cluster-secret-file"
 
+struct secret {
+    EVP_MAC_CTX *keyed; /* Never used itself, only copied. NULL for none. */
+};
+
+struct secrets {
+    struct secret own, second;
+    struct secrets *earlier; /* Proofs refer to them, so they stay. */
+};
+
 struct trust {
-    EVP_MAC_CTX *keyed; /* Never used itself, only copied. */
+    struct secrets *_Atomic secrets;
     char *id;
 };
 
@@ -44,38 +54,61 @@ static bool read_secret(const char *path, struct buffer *secret, struct error *e
                      TRUST_SECRET_MIN);
 }
 
-static struct trust *create(struct text secret, const char *node_id, struct error *err)
+static bool make_key(struct secret *secret, struct text bytes, struct error *err)
 {
     static char digest[] = "SHA256";
     const OSSL_PARAM parameters[] = {
         OSSL_PARAM_utf8_string(OSSL_MAC_PARAM_DIGEST, digest, sizeof digest - 1), OSSL_PARAM_END};
-    struct trust *trust = calloc(1, sizeof *trust);
     EVP_MAC *hmac = EVP_MAC_fetch(NULL, "HMAC", NULL);
-    bool ok = trust && hmac && (trust->id = strdup(node_id)) &&
-              (trust->keyed = EVP_MAC_CTX_new(hmac)) &&
-              EVP_MAC_init(trust->keyed, (const uint8_t *)secret.data, secret.length, parameters);
+    bool ok = hmac && (secret->keyed = EVP_MAC_CTX_new(hmac)) &&
+              EVP_MAC_init(secret->keyed, (const uint8_t *)bytes.data, bytes.length, parameters);
     EVP_MAC_free(hmac);
-    if (ok)
-        return trust;
-    trust_close(trust);
-    error_set(err, ERROR_SYSTEM, "OpenSSL cannot set up HMAC-SHA256");
-    return NULL;
+    return ok || error_set(err, ERROR_SYSTEM, "OpenSSL cannot set up HMAC-SHA256");
+}
+
+static bool load_secret(struct secret *secret, const char *path, struct error *err)
+{
+    struct buffer bytes = {0};
+    bool ok = read_secret(path, &bytes, err) && make_key(secret, buffer_text(&bytes), err);
+    secret_free(&bytes);
+    return ok;
 }
 
 struct trust *trust_open(const char *secret_file, const char *node_id, struct error *err)
 {
-    struct buffer secret = {0};
-    struct trust *trust =
-        read_secret(secret_file, &secret, err) ? create(buffer_text(&secret), node_id, err) : NULL;
-    secret_free(&secret);
-    return trust;
+    struct trust *trust = calloc(1, sizeof *trust);
+    if (!trust || !(trust->id = strdup(node_id)) ||
+        !(trust->secrets = calloc(1, sizeof(struct secrets))))
+        error_no_memory(err);
+    else if (load_secret(&trust->secrets->own, secret_file, err))
+        return trust;
+    trust_close(trust);
+    return NULL;
+}
+
+bool trust_accept_second(struct trust *trust, const char *secret_file, struct error *err)
+{
+    return load_secret(&trust->secrets->second, secret_file, err);
+}
+
+void trust_take_secrets(struct trust *trust, struct trust *fresh)
+{
+    struct secrets *secrets = atomic_exchange(&fresh->secrets, NULL);
+    secrets->earlier = trust->secrets;
+    trust->secrets = secrets;
+    trust_close(fresh);
 }
 
 void trust_close(struct trust *trust)
 {
     if (!trust)
         return;
-    EVP_MAC_CTX_free(trust->keyed);
+    for (struct secrets *secrets = trust->secrets, *earlier; secrets; secrets = earlier) {
+        earlier = secrets->earlier;
+        EVP_MAC_CTX_free(secrets->own.keyed);
+        EVP_MAC_CTX_free(secrets->second.keyed);
+        free(secrets);
+    }
     free(trust->id);
     free(trust);
 }
@@ -87,10 +120,11 @@ const char *trust_node_id(const struct trust *trust)
 
 /* Each part is followed by a line feed. Only the last may hold one itself, so no two lists of
  * parts give the same bytes. */
-static bool authenticate(const struct trust *trust, const struct text *parts, size_t count,
+static bool authenticate(const struct secret *secret, const struct text *parts, size_t count,
                          struct proof *out)
 {
-    EVP_MAC_CTX *context = EVP_MAC_CTX_dup(trust->keyed);
+    out->secret = secret;
+    EVP_MAC_CTX *context = secret->keyed ? EVP_MAC_CTX_dup(secret->keyed) : NULL;
     bool ok = context != NULL;
     for (size_t i = 0; ok && i < count; i++)
         ok = (parts[i].length == 0 ||
@@ -102,13 +136,28 @@ static bool authenticate(const struct trust *trust, const struct text *parts, si
     return ok;
 }
 
+static bool is_same_secret(const struct secret *one, const struct secret *other)
+{
+    struct proof first, second;
+    if (!one->keyed || !other->keyed)
+        return one->keyed == other->keyed;
+    return authenticate(one, NULL, 0, &first) && authenticate(other, NULL, 0, &second) &&
+           memcmp(first.bytes, second.bytes, sizeof first.bytes) == 0;
+}
+
+bool trust_has_same_secrets(const struct trust *one, const struct trust *other)
+{
+    return is_same_secret(&one->secrets->own, &other->secrets->own) &&
+           is_same_secret(&one->secrets->second, &other->secrets->second);
+}
+
 /* `claims` is the header up to the space before its last field. */
-static bool prove_request(const struct trust *trust, const struct signed_request *request,
+static bool prove_request(const struct secret *secret, const struct signed_request *request,
                           struct text claims, struct proof *out)
 {
     const struct text parts[] = {TEXT("request"), claims,         text_of(request->method),
                                  request->path,   request->query, request->body};
-    return authenticate(trust, parts, COUNT_OF(parts), out);
+    return authenticate(secret, parts, COUNT_OF(parts), out);
 }
 
 static bool prove_reply(const struct trust *trust, const struct proof *proof, struct text statement,
@@ -117,7 +166,7 @@ static bool prove_reply(const struct trust *trust, const struct proof *proof, st
     char request[PROOF_TEXT_SIZE];
     hex_encode(proof->bytes, sizeof proof->bytes, request);
     const struct text parts[] = {TEXT("reply"), text_of(request), statement};
-    return authenticate(trust, parts, COUNT_OF(parts), out);
+    return authenticate(proof->secret ? proof->secret : &trust->secrets->own, parts, COUNT_OF(parts), out);
 }
 
 static bool matches(const struct proof *expected, struct text digits)
@@ -138,7 +187,7 @@ bool trust_sign_request(const struct trust *trust, const struct signed_request *
     buffer_printf(header, "1 %s %s %" PRId64 " %016" PRIx64, trust->id,
                   request->receiver ? request->receiver : "*", wall_ms, nonce);
     if (header->failed ||
-        !prove_request(trust, request, (struct text){header->data + start, header->length - start},
+        !prove_request(&trust->secrets->own, request, (struct text){header->data + start, header->length - start},
                        proof))
         return error_no_memory(err);
     char digits[PROOF_TEXT_SIZE];
@@ -164,7 +213,9 @@ static bool check_request(const struct trust *trust, const struct signed_request
     if (!split_header(header, fields) || !text_to_u64(fields[FIELD_TIME], &sent_ms))
         return error_set(err, ERROR_FORBIDDEN, "this route is for members of the cluster");
     struct text claims = {header.data, header.length - fields[FIELD_MAC].length - 1};
-    if (!prove_request(trust, request, claims, proof) || !matches(proof, fields[FIELD_MAC]))
+    const struct secrets *secrets = trust->secrets;
+    if (!(prove_request(&secrets->own, request, claims, proof) && matches(proof, fields[FIELD_MAC])) &&
+        !(prove_request(&secrets->second, request, claims, proof) && matches(proof, fields[FIELD_MAC])))
         return error_set(err, ERROR_FORBIDDEN,
                          "the proof does not match: give every node the same cluster secret");
     uint64_t now_ms = (uint64_t)wall_ms;

@@ -18,6 +18,7 @@ struct trust;
 /* Stands for one request, at both ends. Replies are bound to it. */
 struct proof {
     uint8_t bytes[32];
+    const struct secret *secret; /* That it was made with, and so are its replies. */
 };
 
 /* What a request's proof covers, beside its sender and time. */
@@ -31,6 +32,12 @@ struct signed_request {
 /* Reads the secret, and copies the id. Blocks on disk. secret_file may be NULL, which fails with
  * advice. The caller owns the result; on failure returns NULL and fills err. */
 struct trust *trust_open(const char *secret_file, const char *node_id, struct error *err);
+/* For one that is not in use yet. Requests may prove this secret too; none is signed with it. */
+bool trust_accept_second(struct trust *trust, const char *secret_file, struct error *err);
+bool trust_has_same_secrets(const struct trust *one, const struct trust *other);
+/* Goes on with the secrets of `fresh`, which it frees. Requests under way end with their own. For
+ * one thread at a time. */
+void trust_take_secrets(struct trust *trust, struct trust *fresh);
 /* Accepts NULL. */
 void trust_close(struct trust *trust);
 const char *trust_node_id(const struct trust *trust);

@@ -305,3 +305,64 @@ bool server_check_tls(const struct settings *settings, struct error *err)
     tls_context_destroy(context);
     return is_usable;
 }
+
+/* Reloading */
+
+struct server_change {
+    struct server *server;
+    struct tls_context *tls; /* NULL without a TLS listener. */
+    pthread_barrier_t barrier;
+    struct halt {
+        struct task task;
+        pthread_barrier_t *barrier;
+    } halts[]; /* One for each worker. */
+};
+
+struct server_change *server_prepare_change(struct server *server, const struct settings *settings,
+                                            struct error *err)
+{
+    struct server_change *change =
+        calloc(1, sizeof *change + server->worker_count * sizeof(struct halt));
+    if (!change) {
+        error_no_memory(err);
+        return NULL;
+    }
+    change->server = server;
+    if (!server->site.tls || (change->tls = tls_context_create(settings, err)))
+        return change;
+    free(change);
+    return NULL;
+}
+
+static void halt(struct task *task)
+{
+    pthread_barrier_t *barrier = CONTAINER_OF(task, struct halt, task)->barrier;
+    pthread_barrier_wait(barrier);
+    pthread_barrier_wait(barrier);
+}
+
+static void do_nothing(void *unused)
+{
+    (void)unused;
+}
+
+void server_apply_change(struct server_change *change, void (*meanwhile)(void *), void *state)
+{
+    struct server *server = change->server;
+    pthread_barrier_init(&change->barrier, NULL, (unsigned)server->worker_count + 1);
+    for (size_t i = 0; i < server->worker_count; i++) {
+        change->halts[i] = (struct halt){{.run = halt}, &change->barrier};
+        loop_post(server->workers[i]->loop, &change->halts[i].task);
+    }
+    pthread_barrier_wait(&change->barrier);
+    if (change->tls)
+        tls_context_exchange(server->site.tls, change->tls);
+    meanwhile(state);
+    pthread_barrier_wait(&change->barrier);
+    /* Until each has left the barrier. */
+    for (size_t i = 0; i < server->worker_count; i++)
+        loop_call(server->workers[i]->loop, do_nothing, NULL);
+    pthread_barrier_destroy(&change->barrier);
+    tls_context_destroy(change->tls);
+    free(change);
+}

@@ -173,6 +173,14 @@ struct tls_context *tls_context_create(const struct settings *settings, struct e
     return NULL;
 }
 
+/* A session holds a reference to its SSL_CTX, but none to its BIO_METHOD. */
+void tls_context_exchange(struct tls_context *one, struct tls_context *other)
+{
+    SSL_CTX *ssl = one->ssl;
+    one->ssl = other->ssl;
+    other->ssl = ssl;
+}
+
 void tls_context_destroy(struct tls_context *context)
 {
     if (!context)

@@ -20,11 +20,14 @@ struct client_certificate {
     STACK_OF(X509) * chain; /* The rest of what it sent; may be NULL. */
     /* For whoever judges it to remember. They start as zeroes. */
     uint8_t verdicts[ORIGINS_MAX];
-    uint64_t verdicts_expire_ms;
+    uint64_t verdicts_expire_ms, verdicts_serial;
 };
 
 /* Reads tls_cert and tls_key. The caller owns the result; on failure NULL, and err is filled. */
 struct tls_context *tls_context_create(const struct settings *settings, struct error *err);
+/* Each gives new sessions what the other did. Sessions that exist keep their certificate, and still
+ * belong to the context that made them. No other thread may be using either. */
+void tls_context_exchange(struct tls_context *one, struct tls_context *other);
 /* Destroy its sessions first. Accepts NULL. */
 void tls_context_destroy(struct tls_context *context);
 

@@ -335,7 +335,7 @@ void ask_for_bytes(struct peers *peers, struct list *fills)
             continue;
         }
         *want = (struct want){.fill = fill,
-                              .place = place_of(peers->settings, version->origin, version->path,
+                              .place = place_of(version->origin, version->path,
                                                 version_placed_block(version, fill->offset))};
         route(peers, want, &drafts);
         if (want->calls == 0)

@@ -72,7 +72,7 @@ static int64_t age_limit_for(const struct lookup *lookup)
 static void ask_from(struct peers *peers, struct lookup *lookup, size_t step)
 {
     static const struct peer_call_ops ops = {.frame = take_frame, .end = end};
-    struct place place = place_of(peers->settings, lookup->origin, lookup->path, 0);
+    struct place place = place_of(lookup->origin, lookup->path, 0);
     struct itinerary itinerary;
     itinerary_to_owners(peers_view(peers), &place, false, &itinerary);
     while (step < itinerary.count && !member_can_serve(itinerary.stops[step].member, &place))

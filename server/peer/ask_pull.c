@@ -29,7 +29,7 @@ void ask_owners_to_pull(struct peers *peers, struct version *version, uint64_t o
 {
     static const struct peer_call_ops ops = {.end = forget};
     struct view *view = cluster_view(peers->cluster);
-    struct place place = place_of(peers->settings, version->origin, version->path,
+    struct place place = place_of(version->origin, version->path,
                                   version_placed_block(version, offset));
     struct owners owners;
     view_owners(&view->current, place.object_hash, place.block, &owners);

@@ -1,16 +1,16 @@
 #include "server/peer/itinerary.h"
 
-struct place place_of(const struct settings *settings, const struct origin *origin,
+struct place place_of(const struct origin *origin,
                       struct text path, uint64_t block)
 {
-    return (struct place){(size_t)(origin->settings - settings->origin.items),
+    return (struct place){origin->slot,
                           ring_object_hash(origin->name, path), block};
 }
 
 bool member_can_serve(const struct member *member, const struct place *place)
 {
     return member->is_self ||
-           (member_is_up(member) && member_shares_origin(member, place->origin_index));
+           (member_is_up(member) && member_shares_origin(member, place->origin_slot));
 }
 
 static struct owners owners_in(const struct view_ring *ring, const struct place *place)

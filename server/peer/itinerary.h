@@ -12,7 +12,7 @@
 
 /* One block of one object. */
 struct place {
-    size_t origin_index;
+    size_t origin_slot;
     uint64_t object_hash, block;
 };
 
@@ -26,7 +26,7 @@ struct itinerary {
     struct stop stops[1 + RING_REPLICAS_MAX + VIEW_STAND_INS];
 };
 
-struct place place_of(const struct settings *settings, const struct origin *origin,
+struct place place_of(const struct origin *origin,
                       struct text path, uint64_t block);
 
 /* Up, and with the same origin under that name. */

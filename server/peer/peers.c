@@ -42,7 +42,7 @@ static enum custody custody(struct peer_source *source, struct origin *origin, s
                             uint64_t block)
 {
     struct peers *peers = peers_of(source);
-    struct place place = place_of(peers->settings, origin, path, block);
+    struct place place = place_of(origin, path, block);
     struct view *view = cluster_view(peers->cluster);
     enum custody result = place_custody(view, &place);
     view_release(view);

@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "cache/source.h"
+#include "cache/version_state.h"
 #include "config/settings.h"
 #include "server/rollout/alias.h"
 #include "server/rollout/keeper.h"
@@ -76,6 +77,42 @@ static void warn_of_missing_origins(const struct document *document)
         log_warn("%s", err.message);
 }
 
+static bool has_gained_origin(struct cache *cache, const struct document *document)
+{
+    struct version_spec spec;
+    struct error ignored;
+    for (size_t i = 0; i < document->source_count; i++) {
+        const struct plan_file *file = document->sources[i];
+        if (!file->object &&
+            version_decode(cache, &(struct decoder){file->encoded, false}, &spec, &ignored))
+            return true;
+    }
+    return false;
+}
+
+/* A plan that was read while an origin was missing has no objects of it, so it is read again. */
+static void adopt_origins(struct registry *registry)
+{
+    struct cache *cache = registry->node->cache;
+    for (size_t i = 0; i < registry->documents->count; i++) {
+        const struct document *known = registry->documents->items[i];
+        if (!has_gained_origin(cache, known))
+            continue;
+        struct error err;
+        struct document *again = document_from_head(text_of(known->head), &err);
+        struct documents *documents =
+            again && document_load_plan(again, cache, document_encoded_plan(known), &err)
+                ? documents_with(registry->documents, again, false)
+                : NULL;
+        document_release(again);
+        if (documents)
+            publish(registry, documents);
+        else
+            log_error("no memory to give %s %s its origin; reload again",
+                      document_kind_name(known->kind), known->name);
+    }
+}
+
 static bool replace(struct registry *registry, struct document *document, bool must_save,
                     struct error *err)
 {
@@ -90,9 +127,20 @@ static bool replace(struct registry *registry, struct document *document, bool m
         log_error("%s; this node has it only until it restarts", err->message);
     }
     publish(registry, documents);
+    adopt_origins(registry); /* A reload may have come since its plan was read. */
     hand_plans_to_keeper(registry);
     warn_of_missing_origins(document);
     return true;
+}
+
+void registry_review_origins(struct registry *registry)
+{
+    pthread_mutex_lock(&registry->adopting);
+    adopt_origins(registry);
+    hand_plans_to_keeper(registry);
+    for (size_t i = 0; i < registry->documents->count; i++)
+        warn_of_missing_origins(registry->documents->items[i]);
+    pthread_mutex_unlock(&registry->adopting);
 }
 
 /* A node that comes from elsewhere may know a name with other bytes. Then etcd is right. */

@@ -19,6 +19,9 @@ bool registry_start(struct registry *registry, struct error *err);
 /* Once node->stopping is set, and before the keeper and the cache close. Blocks. Accepts NULL. */
 void registry_close(struct registry *registry);
 
+/* After a reload: serves the releases whose origins have come, and names those that lack one. */
+void registry_review_origins(struct registry *registry);
+
 /* Whether the first attempt to catch up with the cluster is over, however it went. */
 bool registry_is_ready(const struct registry *registry);
 

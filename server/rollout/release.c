@@ -4,6 +4,7 @@
 #include <time.h>
 
 #include "base/clock.h"
+#include "cache/origin/origin.h"
 #include "server/rollout/alias.h"
 
 /* As sha256sum writes it, which escapes what would make two lines of one. */
@@ -62,7 +63,8 @@ struct document *release_open(struct registry *registry, struct text name, struc
 bool release_check_origins(const struct document *release, struct error *err)
 {
     for (size_t i = 0; i < release->source_count; i++)
-        if (!release->sources[i]->object)
+        if (!release->sources[i]->object ||
+            version_origin(release->sources[i]->object->version)->is_retired)
             return error_set(err, ERROR_UPSTREAM,
                              "release %s stays pinned but is not served here, since origin %.*s is "
                              "not in this node's settings with the URL that it had; put it back, "

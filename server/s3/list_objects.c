@@ -134,7 +134,7 @@ static bool start(struct node *node, struct request *request, struct origin *ori
     work->offload.produce = produce;
     work->offload.destroy = destroy;
     if (origin)
-        work->offload.pool = node->listers[origin->settings - node->settings->origin.items];
+        work->offload.pool = node->listers[origin->slot];
     work->node = node;
     work->origin = origin;
     if (!prepare(work, request, err)) {

@@ -16,7 +16,18 @@ struct folder {
 static const struct origin_settings *source_of(const struct document *release, size_t index)
 {
     const struct object *object = release->sources[index]->object;
-    return object ? version_origin(object->version)->settings : NULL;
+    const struct origin *origin = object ? version_origin(object->version) : NULL;
+    return origin && !origin->is_retired ? origin->settings : NULL;
+}
+
+/* By name, since a reload may have come after the rights were worked out. */
+static bool may_read(const struct release_rights *rights, const struct origin_settings *origin)
+{
+    const struct origin_list *origins = &rights->settings->origin;
+    for (size_t i = 0; i < origins->count; i++)
+        if (strcmp(origins->items[i].name, origin->name) == 0)
+            return rights->readable[i];
+    return false;
 }
 
 static bool shows_name(const struct document *release, const struct release_rights *rights)
@@ -25,7 +36,7 @@ static bool shows_name(const struct document *release, const struct release_righ
         return false;
     for (size_t i = 0; i < release->source_count; i++) {
         const struct origin_settings *origin = source_of(release, i);
-        if (!origin || !rights->readable[origin - rights->settings->origin.items])
+        if (!origin || !may_read(rights, origin))
             return false;
     }
     return true;
@@ -35,7 +46,7 @@ static bool shows_files(const struct document *release, const struct release_rig
 {
     for (size_t i = 0; release != rights->admitted && i < release->source_count; i++) {
         const struct origin_settings *origin = source_of(release, i);
-        if (origin && hub_decides_access(origin))
+        if (!origin || hub_decides_access(origin))
             return false;
     }
     return true;

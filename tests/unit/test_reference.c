@@ -10,6 +10,7 @@
 #include <stdio.h>
 
 #include "base/metrics_table.h"
+#include "config/change.h"
 #include "config/small_file.h"
 #include "config/spec.h"
 #include "config/units.h"
@@ -35,7 +36,7 @@ static void write_limits(struct buffer *out, const struct setting_spec *spec)
 
 static void write_settings(struct buffer *out, bool per_origin)
 {
-    buffer_printf(out, "| Key | Value | Default | Limits | Meaning |\n|---|---|---|---|---|\n");
+    buffer_printf(out, "| Key | Value | Default | Limits | Reloads | Meaning |\n|---|---|---|---|---|---|\n");
     for (const struct setting_spec *spec = setting_specs; spec->name; spec++) {
         if (spec->per_origin != per_origin)
             continue;
@@ -44,7 +45,7 @@ static void write_settings(struct buffer *out, bool per_origin)
             buffer_printf(out, "`%s`", spec->initial);
         buffer_printf(out, " | ");
         write_limits(out, spec);
-        buffer_printf(out, " | %s |\n", spec->help);
+        buffer_printf(out, " | %s | %s |\n", setting_reloads(spec) ? "yes" : "no", spec->help);
     }
 }
 

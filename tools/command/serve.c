@@ -8,10 +8,22 @@
 #include "server/access/access.h"
 #include "server/http/server.h"
 #include "server/node.h"
+#include "server/reload.h"
 #include "tools/command/node_settings.h"
+#include "tools/command/supervisor.h"
 
 #define POLL_INTERVAL_NS 10000000
 #define STUCK_PATIENCE_NS 2000000000
+#define TIDY_INTERVAL_NS 250000000
+#define SERVING "serving"
+
+struct serving {
+    int argc;
+    char **argv;
+    sigset_t signals;
+    struct node *node;
+    bool is_ready;
+};
 
 /* They stay blocked, so they wait for this thread to ask and interrupt nothing. */
 static sigset_t block_signals(void)
@@ -28,16 +40,29 @@ static sigset_t block_signals(void)
     return signals;
 }
 
-/* Waits for one signal, or briefly, and returns whether it was told to stop. */
-static bool await_stop(struct node *node, const sigset_t *signals, bool briefly)
+static void reload(const struct serving *serving)
 {
-    int number = briefly ? sigtimedwait(signals, NULL, &(struct timespec){0, POLL_INTERVAL_NS})
-                         : sigwaitinfo(signals, NULL);
+    if (serving->is_ready)
+        supervisor_tell_reloading();
     struct error err;
-    if (number == SIGHUP)
-        log_info("SIGHUP does not reload settings; restart the node to change them");
+    struct settings *loaded = settings_load(serving->argc, serving->argv, environ, &err);
+    bool ok = node_reload(serving->node, loaded, &err);
+    if (serving->is_ready)
+        supervisor_tell_ready(ok ? SERVING : SERVING ", but the last reload was refused; see the log");
+}
+
+/* Waits for one signal, or briefly, and returns whether it was told to stop. */
+static bool await_stop(const struct serving *serving, bool briefly)
+{
+    struct node *node = serving->node;
+    bool must_tidy = !briefly && node_tidy(node);
+    struct timespec limit = {0, briefly ? POLL_INTERVAL_NS : TIDY_INTERVAL_NS};
+    int number = sigtimedwait(&serving->signals, NULL, briefly || must_tidy ? &limit : NULL);
+    struct error err;
     if ((number == SIGUSR1 || number == SIGHUP) && !server_reopen_log(node->server, &err))
         log_error("%s", err.message);
+    if (number == SIGHUP && !node->stopping)
+        reload(serving);
     return number == SIGTERM || number == SIGINT;
 }
 
@@ -52,25 +77,30 @@ static void log_listeners(const struct server *server)
     }
 }
 
-static void serve_until_stopped(struct node *node, const sigset_t *signals)
+static void serve_until_stopped(struct serving *serving)
 {
+    struct node *node = serving->node;
     access_log_policies(node->access);
     log_listeners(node->server);
     while (!node_is_ready(node))
-        if (await_stop(node, signals, true))
+        if (await_stop(serving, true))
             return;
+    serving->is_ready = true;
     log_info("ready");
-    while (!await_stop(node, signals, false)) {
+    supervisor_tell_ready(SERVING);
+    while (!await_stop(serving, false)) {
     }
 }
 
-static void drain(struct node *node, const sigset_t *signals)
+static void drain(const struct serving *serving)
 {
+    struct node *node = serving->node;
     char limit[UNIT_TEXT_SIZE];
+    supervisor_tell_stopping();
     node_drain(node);
     log_info("stopping: replies have %s to finish, unless the signal comes again",
              unit_format(UNIT_DURATION, node->settings->shutdown_timeout, limit));
-    while (!server_is_drained(node->server) && !await_stop(node, signals, true)) {
+    while (!server_is_drained(node->server) && !await_stop(serving, true)) {
     }
 }
 
@@ -100,22 +130,22 @@ static void close_or_exit(struct node *node)
     }
 }
 
-static int serve(const struct settings *settings)
+static int serve(const struct settings *settings, int argc, char **argv)
 {
-    sigset_t signals = block_signals();
+    struct serving serving = {argc, argv, .signals = block_signals()};
     char ram[UNIT_TEXT_SIZE];
     log_set_level(settings->log_level);
     log_info("nearshard " NEARSHARD_VERSION ", workers: %" PRIu64 ", RAM tier: %s",
              settings->workers, size_describe(settings->ram, ram));
     struct error err;
-    struct node *node = node_open(settings, &err);
-    if (!node) {
+    serving.node = node_open(settings, &err);
+    if (!serving.node) {
         command_fail(&err);
         return err.kind == ERROR_INVALID ? EXIT_USAGE : EXIT_FAILED;
     }
-    serve_until_stopped(node, &signals);
-    drain(node, &signals);
-    close_or_exit(node);
+    serve_until_stopped(&serving);
+    drain(&serving);
+    close_or_exit(serving.node);
     log_info("stopped");
     return EXIT_DONE;
 }
@@ -126,7 +156,7 @@ static int run(int argc, char **argv)
     struct settings *settings = command_load_settings(&serve_command, argc, argv, NULL, &status);
     if (!settings)
         return status;
-    status = serve(settings);
+    status = serve(settings, argc, argv);
     settings_free(settings);
     return status;
 }
@@ -138,7 +168,7 @@ const struct command serve_command = {
     .description =
         "Each flag is also a variable and a key in the file: --max-ids, NEARSHARD_MAX_IDS "
         "and max_ids. A flag beats a variable, which beats the file. Defaults are in "
-        "brackets. SIGTERM lets replies finish and then stops the node.",
+        "brackets. SIGHUP reloads certificates, tokens, origins and peers. SIGTERM lets replies finish and then stops the node.",
     .example =
         "nearshard serve --origin models=./models\n"
         "nearshard serve --origin models=https://store.example/m --ram 8G --disk /mnt/nvme:1T",

@@ -85,6 +85,8 @@ static bool adopt_plan(struct keeper *keeper, struct plan *plan)
     if (plan->held_count == holding->plan->held_count && plan->bytes == holding->plan->bytes) {
         struct plan *former = holding->plan;
         holding->plan = plan_retain(plan);
+        /* One that lacked an origin starts afresh, since a reload may have brought it. */
+        holding->has_share &= plan == former || holding->failure.kind != ERROR_INVALID;
         plan_release(former);
     }
     holding->reserved_until = 0;

@@ -99,8 +99,8 @@ struct cache *cache_open(const struct settings *settings, struct error *err)
     kept_init(&cache->kept_blocks, &cache->budget, RAM_BLOCKS);
     kept_init(&cache->kept_small, &cache->budget, RAM_SMALL);
     if (open_ram(cache, err) && open_disks(cache, err) &&
-        (cache->purges = purges_open(settings, cache->store, err)) && start_background(cache, err) &&
-        open_origins(cache, err))
+        (cache->purges = purges_open(settings, cache->store, err)) &&
+        start_background(cache, err) && open_origins(cache, err))
         return cache;
     cache_close(cache);
     return NULL;

@@ -41,6 +41,14 @@ void inbox_put_fills(struct inbox *inbox, struct list *fills)
     loop_post(inbox->loop, &inbox->task);
 }
 
+bool inbox_is_empty(struct inbox *inbox)
+{
+    pthread_mutex_lock(&inbox->lock);
+    bool is_empty = list_is_empty(&inbox->lookups) && list_is_empty(&inbox->fills);
+    pthread_mutex_unlock(&inbox->lock);
+    return is_empty;
+}
+
 void inbox_close(struct inbox *inbox)
 {
     for (struct list *link; (link = list_pop(&inbox->lookups));)

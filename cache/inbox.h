@@ -18,6 +18,7 @@ void inbox_init(struct inbox *inbox, struct loop *loop,
 void inbox_put_lookup(struct inbox *inbox, struct lookup *lookup);
 /* Empties the list. Its fills are delivered together. */
 void inbox_put_fills(struct inbox *inbox, struct list *fills);
+bool inbox_is_empty(struct inbox *inbox);
 /* Once the loop has stopped. Fails what was never delivered. */
 void inbox_close(struct inbox *inbox);
 

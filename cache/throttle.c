@@ -65,8 +65,9 @@ static bool release_one(struct throttle *throttle, uint64_t now_ns)
     throttle->held.running[priority]--;
     struct fill *fill = CONTAINER_OF(link, struct fill, link);
     if (throttle->rate > 0)
-    throttle->paid_until_ns = max_u64(throttle->paid_until_ns, now_ns - CREDIT_NS) +
-                              (fill->end - fill->position) * SECOND_MS * NS_PER_MS / throttle->rate;
+        throttle->paid_until_ns =
+            max_u64(throttle->paid_until_ns, now_ns - CREDIT_NS) +
+            (fill->end - fill->position) * SECOND_MS * NS_PER_MS / throttle->rate;
     pass_on(throttle, fill);
     return true;
 }
@@ -105,7 +106,8 @@ void throttle_fetch(struct throttle *throttle, struct list *fills)
     list_init(&capped);
     LIST_EACH (link, fills) {
         const struct fill *fill = CONTAINER_OF(link, struct fill, link);
-        if (throttle->wanted_rate > 0 && fill->priority != PRIORITY_URGENT && fill->version->access == ACCESS_RANGES) {
+        if (throttle->wanted_rate > 0 && fill->priority != PRIORITY_URGENT &&
+            fill->version->access == ACCESS_RANGES) {
             list_remove(link);
             list_append(&capped, link);
             metric_add(METRIC_FILLS_THROTTLED, 1);

@@ -53,6 +53,8 @@ struct version {
 
     pthread_mutex_t lock; /* Guards all below, and the fills and waiters of the chains' pieces. */
     char commit[HUB_COMMIT_LENGTH];
+    struct http_origin *prover; /* The one driver that may touch the proof now, or NULL. */
+    size_t prover_uses;
     size_t chain_count;
     struct piece *chains[]; /* Its pieces in RAM, by block. They hold it, not it them. */
 };

@@ -23,8 +23,8 @@ static bool same_addresses(const struct address_list *a, const struct address_li
 {
     bool same = a->count == b->count;
     for (size_t i = 0; same && i < a->count; i++)
-        same = same_string(a->items[i].host, b->items[i].host) &&
-               a->items[i].port == b->items[i].port;
+        same =
+            same_string(a->items[i].host, b->items[i].host) && a->items[i].port == b->items[i].port;
     return same;
 }
 
@@ -32,8 +32,8 @@ static bool same_disks(const struct disk_list *a, const struct disk_list *b)
 {
     bool same = a->count == b->count;
     for (size_t i = 0; same && i < a->count; i++)
-        same = same_string(a->items[i].path, b->items[i].path) &&
-               a->items[i].size == b->items[i].size;
+        same =
+            same_string(a->items[i].path, b->items[i].path) && a->items[i].size == b->items[i].size;
     return same;
 }
 

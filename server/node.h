@@ -1,5 +1,6 @@
 /* The parts of a running node that routes work with. They outlive every request, but for
- * `access`. Only node_is_ready() may be called from a thread other than the one that opened the node. */
+ * `access`. Only node_is_ready() may be called from a thread other than the one that opened the
+ * node. */
 #ifndef SERVER_NODE_H
 #define SERVER_NODE_H
 
@@ -11,11 +12,12 @@ struct origin;
 
 struct node {
     const struct settings *_Atomic settings; /* Those before a reload stay valid. */
-    struct access *access; /* For workers, which must not keep it: a reload frees it. */
+    struct access *access;             /* For workers, which must not keep it: a reload frees it. */
     struct entitlements *entitlements; /* Of callers to private repositories. NULL without a hub. */
     struct cache *cache;
-    struct pool *compute;      /* For work too long for a loop, such as parsing a header. */
-    struct pool **listers;     /* By slot of origin, so that a stalled one delays only its own listings. */
+    struct pool *compute; /* For work too long for a loop, such as parsing a header. */
+    struct pool *
+        *listers; /* By slot of origin, so that a stalled one delays only its own listings. */
     struct cluster *cluster;   /* Who the members are. NULL for a node alone. */
     struct peers *peers;       /* Reads from them. NULL for a node alone. */
     struct runner *runner;     /* Runs admin operations. */
@@ -24,7 +26,7 @@ struct node {
     struct jobs *jobs;         /* Warms, and keeps warm. */
     struct hot_rows *hot_rows; /* Keeps the row cache warm over restarts and switches. */
     struct server *server;     /* For the opening thread alone. */
-    struct edition *editions; /* The settings that reloads have brought. */
+    struct edition *editions;  /* The settings that reloads have brought. */
     size_t change_count;
     bool uses_cors;
     atomic_bool stopping;

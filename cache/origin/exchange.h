@@ -14,7 +14,7 @@ struct http_origin {
     struct source source;
     struct origin *origin;
     const struct origin_settings *settings; /* Those that it was opened with. */
-    struct dialect *dialect; /* NULL for a plain server. */
+    struct dialect *dialect;                /* NULL for a plain server. */
     struct loop *loop;
     struct inbox inbox;
     struct transfers *transfers;

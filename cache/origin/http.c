@@ -61,12 +61,12 @@ struct idleness {
     bool is_idle;
 };
 
-/* What was in the inbox has been delivered, since its task was posted first. */
 static void judge_idleness(void *state)
 {
     struct idleness *idleness = state;
     struct http_origin *http = idleness->http;
-    idleness->is_idle = exchanges_are_over(http) && list_is_empty(&http->streams) &&
+    idleness->is_idle = inbox_is_empty(&http->inbox) && exchanges_are_over(http) &&
+                        list_is_empty(&http->streams) &&
                         !(http->dialect && http->dialect->is_busy && http->dialect->is_busy(http));
 }
 
@@ -109,7 +109,8 @@ static void close_http(struct source *source)
     free(http);
 }
 
-struct source *http_source_open(struct origin *origin, const struct origin_settings *settings, struct dialect *dialect, struct error *err)
+struct source *http_source_open(struct origin *origin, const struct origin_settings *settings,
+                                struct dialect *dialect, struct error *err)
 {
     struct http_origin *http = calloc(1, sizeof *http);
     if (!http)
@@ -125,7 +126,7 @@ struct source *http_source_open(struct origin *origin, const struct origin_setti
                                    .note_via = note_via,
                                    .list = dialect && dialect->list ? list : NULL,
                                    .is_idle = is_idle,
-.stop = stop,
+                                   .stop = stop,
                                    .close = close_http};
     pthread_mutex_init(&http->downstream.lock, NULL);
     http->origin = origin;

@@ -8,6 +8,7 @@ struct dialect;
 
 /* Takes over the dialect, which is NULL for a plain server. The source closes itself. On failure
  * returns NULL and fills err. */
-struct source *http_source_open(struct origin *origin, const struct origin_settings *settings, struct dialect *dialect, struct error *err);
+struct source *http_source_open(struct origin *origin, const struct origin_settings *settings,
+                                struct dialect *dialect, struct error *err);
 
 #endif

@@ -48,6 +48,33 @@ static size_t proven_blocks(const struct version *version)
     return version->stream_proof->count;
 }
 
+/* After a reload an origin has two drivers for a while, and a proof is for one loop at a time. So
+ * this gives the fill to the other if that is using the proof, and then returns false. */
+static bool take_proof(struct http_origin *http, struct version *version, struct fill *fill)
+{
+    pthread_mutex_lock(&version->lock);
+    bool is_ours = !fill || !version->prover || version->prover == http;
+    if (is_ours) {
+        version->prover = http;
+        version->prover_uses++;
+    } else {
+        struct list alone;
+        list_init(&alone);
+        list_append(&alone, &fill->link);
+        inbox_put_fills(&version->prover->inbox, &alone);
+    }
+    pthread_mutex_unlock(&version->lock);
+    return is_ours;
+}
+
+static void leave_proof(struct version *version)
+{
+    pthread_mutex_lock(&version->lock);
+    if (--version->prover_uses == 0)
+        version->prover = NULL;
+    pthread_mutex_unlock(&version->lock);
+}
+
 static enum verdict changed(struct stream *stream)
 {
     return errand_fail(&stream->errand, VERDICT_REFUSED, ERROR_CHANGED,
@@ -250,6 +277,8 @@ static void end(struct errand *errand, const struct error *failure)
         version_retire(version);
     for (struct list *link; (link = list_pop(&stream->fills));)
         errand_fail_fill(fill_of(link), failure);
+    if (stream->hash)
+        leave_proof(version);
     XXH3_freeState(stream->hash);
     version_release(version);
     free(stream);
@@ -265,8 +294,10 @@ static struct stream *create(struct http_origin *http, struct version *version)
         free(stream);
         return NULL;
     }
-    if (stream->hash)
+    if (stream->hash) {
         XXH3_128bits_reset(stream->hash);
+        take_proof(http, version, NULL);
+    }
     stream->errand =
         (struct errand){.ops = &ops, .http = http, .path = version->path, .version = version};
     stream->version = version_retain(version);
@@ -305,7 +336,7 @@ static struct stream *nearest_before(struct http_origin *http, const struct fill
     return nearest;
 }
 
-void http_fetch_from_stream(struct http_origin *http, struct fill *fill)
+static void join_stream(struct http_origin *http, struct fill *fill)
 {
     struct version *version = fill->version;
     struct error err;
@@ -333,4 +364,14 @@ void http_fetch_from_stream(struct http_origin *http, struct fill *fill)
         errand_resume(&stream->errand);
     else
         errand_start(&stream->errand);
+}
+
+void http_fetch_from_stream(struct http_origin *http, struct fill *fill)
+{
+    struct version *version = version_retain(fill->version);
+    if (take_proof(http, version, fill)) {
+        join_stream(http, fill);
+        leave_proof(version);
+    }
+    version_release(version);
 }

@@ -142,7 +142,8 @@ static void close_hub(struct dialect *dialect)
     free(hub);
 }
 
-struct source *hub_source_open(struct origin *origin, const struct origin_settings *settings, struct error *err)
+struct source *hub_source_open(struct origin *origin, const struct origin_settings *settings,
+                               struct error *err)
 {
     struct hub *hub = calloc(1, sizeof *hub);
     if (!hub) {
@@ -157,7 +158,7 @@ struct source *hub_source_open(struct origin *origin, const struct origin_settin
                                     .amend = amend,
                                     .judge = judge,
                                     .is_busy = is_busy,
-.stop = hub_surveys_stop,
+                                    .stop = hub_surveys_stop,
                                     .list = list,
                                     .close = close_hub};
     list_init(&hub->surveys);

@@ -21,7 +21,8 @@
 /* Reads the token, which may block. The source closes itself. On failure returns NULL and fills
  * err.
  */
-struct source *hub_source_open(struct origin *origin, const struct origin_settings *settings, struct error *err);
+struct source *hub_source_open(struct origin *origin, const struct origin_settings *settings,
+                               struct error *err);
 
 static inline bool origin_is_hub(const struct origin *origin)
 {

@@ -271,7 +271,8 @@ static bool open_bucket(struct s3_origin *s3, struct error *err)
     return s3->bucket;
 }
 
-struct source *s3_source_open(struct origin *origin, const struct origin_settings *settings, struct error *err)
+struct source *s3_source_open(struct origin *origin, const struct origin_settings *settings,
+                              struct error *err)
 {
     struct s3_origin *s3 = calloc(1, sizeof *s3);
     if (!s3) {

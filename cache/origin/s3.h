@@ -5,6 +5,7 @@
 #include "cache/origin/origin.h"
 
 /* The source closes itself. On failure returns NULL and fills err. */
-struct source *s3_source_open(struct origin *origin, const struct origin_settings *settings, struct error *err);
+struct source *s3_source_open(struct origin *origin, const struct origin_settings *settings,
+                              struct error *err);
 
 #endif

@@ -89,8 +89,8 @@ static bool read_s3_keys(struct policy *policy, const struct origin_settings *or
     return true;
 }
 
-static bool open_policy(struct policy *policy, const struct origin_settings *origin, struct verdict_place place,
-                        struct error *err)
+static bool open_policy(struct policy *policy, const struct origin_settings *origin,
+                        struct verdict_place place, struct error *err)
 {
     if (!read_tokens(&policy->tokens, &origin->client_token_file, &origin->client_token_env,
                      "--origin-client-token", origin->name, err) ||
@@ -117,7 +117,8 @@ struct access *access_open(const struct settings *settings, struct error *err)
     access->settings = settings;
     bool ok = open_admin(access, err) && cors_check_settings(settings, err);
     for (size_t i = 0; ok && i < origins->count; i++)
-        ok = open_policy(&access->policies[i], &origins->items[i], (struct verdict_place){serial, i}, err);
+        ok = open_policy(&access->policies[i], &origins->items[i],
+                         (struct verdict_place){serial, i}, err);
     if (ok)
         return access;
     access_close(access);

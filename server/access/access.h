@@ -1,5 +1,5 @@
-/* Who may use the admin listener, and who may read each origin. It never changes once open: a reload
- * opens another. A request is judged on its own loop. */
+/* Who may use the admin listener, and who may read each origin. It never changes once open: a
+ * reload opens another. A request is judged on its own loop. */
 #ifndef SERVER_ACCESS_ACCESS_H
 #define SERVER_ACCESS_ACCESS_H
 

@@ -156,8 +156,9 @@ const char *authority_judge(const struct authority *authority,
                             struct client_certificate *certificate)
 {
     uint64_t now_ms = clock_ms();
-    if (now_ms >= certificate->verdicts_expire_ms || certificate->verdicts_serial != authority->place.serial) {
-certificate->verdicts_serial = authority->place.serial;
+    if (now_ms >= certificate->verdicts_expire_ms ||
+        certificate->verdicts_serial != authority->place.serial) {
+        certificate->verdicts_serial = authority->place.serial;
         memset(certificate->verdicts, 0, sizeof certificate->verdicts);
         certificate->verdicts_expire_ms = now_ms + VERDICT_LIFETIME_MS;
     }

@@ -53,9 +53,10 @@ static bool add_origins(json_t *card, const struct cache *cache)
         char identity[KEY_HEX_SIZE];
         const char *name = origin->name.data;
         if (!origin->is_retired)
-            ok = json_object_set_new(all, name, json_string(identity_text(origin, identity))) == 0 &&
-                 (!origin_is_protected(origin->settings) ||
-                  json_object_set_new(protected, name, json_true()) == 0);
+            ok =
+                json_object_set_new(all, name, json_string(identity_text(origin, identity))) == 0 &&
+                (!origin_is_protected(origin->settings) ||
+                 json_object_set_new(protected, name, json_true()) == 0);
     }
     return ok;
 }
@@ -87,10 +88,9 @@ bool card_write(const struct context *context, const struct card *asker, struct 
                   profile_to_json(&self), "placement_version", RING_PLACEMENT_VERSION, "replicas",
                   (int)roster->replicas, "ring", json_sprintf("%016" PRIx64, context->ring_digest),
                   "absent", tell_absent ? list_absent(roster) : NULL);
-    bool ok =
-        card && add_purges(card, context->purges, asker) &&
-        add_origins(card, context->cache) &&
-        json_dump_callback(card, append, out, JSON_COMPACT) == 0 && !out->failed;
+    bool ok = card && add_purges(card, context->purges, asker) &&
+              add_origins(card, context->cache) &&
+              json_dump_callback(card, append, out, JSON_COMPACT) == 0 && !out->failed;
     json_decref(card);
     return ok || error_no_memory(err);
 }
@@ -152,7 +152,8 @@ void card_compare_origins(const struct context *context, const struct card *card
         const char *name = origin->name.data;
         /* What is still being read of a retired origin is no conflict, and involves no peer. */
         bool is_served = !origin->is_retired;
-        const char *theirs = is_served ? json_string_value(json_object_get(all_theirs, name)) : NULL;
+        const char *theirs =
+            is_served ? json_string_value(json_object_get(all_theirs, name)) : NULL;
         bool differs = theirs && strcmp(theirs, identity_text(origin, identity)) != 0;
         if (put(&member->other_origins, i, differs))
             log_error("origin %s of member %s is not the one of that name here, so they share none "

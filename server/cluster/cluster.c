@@ -266,8 +266,7 @@ static bool open_parts(struct cluster *cluster, const struct cache *cache, struc
     context->purges = cache_purges(cache);
     context->dialer.ca_file = settings->peer_ca_file;
     context->dialer.trust = open_trust(settings, self.id, err);
-    return context->dialer.trust && open_loop(cluster, err) &&
-           open_roster(cluster, &self, err);
+    return context->dialer.trust && open_loop(cluster, err) && open_roster(cluster, &self, err);
 }
 
 struct cluster *cluster_open(const struct settings *settings, const struct cache *cache,

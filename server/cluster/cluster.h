@@ -24,11 +24,12 @@ struct cluster *cluster_open(const struct settings *settings, const struct cache
 /* Begins discovery and health checks. Call it once the listeners accept connections. */
 void cluster_start(struct cluster *cluster);
 /* The two steps of a reload, for the thread that opened it; both block. The first changes nothing,
- * and sets *changed to NULL if the secrets are those in use. The second takes that over, borrows the
- * settings until closing, and adopts their peers. */
+ * and sets *changed to NULL if the secrets are those in use. The second takes that over, borrows
+ * the settings until closing, and adopts their peers. */
 bool cluster_read_secrets(const struct cluster *cluster, const struct settings *settings,
                           struct trust **changed, struct error *err);
-void cluster_reload(struct cluster *cluster, const struct settings *settings, struct trust *changed);
+void cluster_reload(struct cluster *cluster, const struct settings *settings,
+                    struct trust *changed);
 /* Ends discovery and checks, for the cache to close. The last view stays. Accepts NULL. */
 void cluster_stop(struct cluster *cluster);
 /* First close every request and every transfer to a member. Views may outlive it. Accepts NULL. */

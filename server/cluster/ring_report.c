@@ -62,12 +62,12 @@ static json_t *describe(const struct view_entry *entry, uint64_t total_weight,
 {
     const struct member *member = entry->member;
     double share = is_placed(entry) ? (double)member->weight / (double)total_weight : 0;
-    return json_pack(
-        "{s:s, s:s?, s:s?, s:I, s:b, s:b, s:s, s:s, s:f, s:o}", "id", member->id, "url",
-        member->url[0] ? member->url : NULL, "zone", member->zone[0] ? member->zone : NULL,
-        "weight", (json_int_t)member->weight, "self", member->is_self, "placed", is_placed(entry),
-        "health", member_is_up(member) ? "up" : "down", "state", standing_names[entry->standing],
-        "share", share, "problems", list_problems(member, cache, for_operator));
+    return json_pack("{s:s, s:s?, s:s?, s:I, s:b, s:b, s:s, s:s, s:f, s:o}", "id", member->id,
+                     "url", member->url[0] ? member->url : NULL, "zone",
+                     member->zone[0] ? member->zone : NULL, "weight", (json_int_t)member->weight,
+                     "self", member->is_self, "placed", is_placed(entry), "health",
+                     member_is_up(member) ? "up" : "down", "state", standing_names[entry->standing],
+                     "share", share, "problems", list_problems(member, cache, for_operator));
 }
 
 json_t *ring_report(const struct view *view, const struct cache *cache, bool for_operator)

@@ -166,7 +166,8 @@ static bool prove_reply(const struct trust *trust, const struct proof *proof, st
     char request[PROOF_TEXT_SIZE];
     hex_encode(proof->bytes, sizeof proof->bytes, request);
     const struct text parts[] = {TEXT("reply"), text_of(request), statement};
-    return authenticate(proof->secret ? proof->secret : &trust->secrets->own, parts, COUNT_OF(parts), out);
+    return authenticate(proof->secret ? proof->secret : &trust->secrets->own, parts,
+                        COUNT_OF(parts), out);
 }
 
 static bool matches(const struct proof *expected, struct text digits)
@@ -187,8 +188,8 @@ bool trust_sign_request(const struct trust *trust, const struct signed_request *
     buffer_printf(header, "1 %s %s %" PRId64 " %016" PRIx64, trust->id,
                   request->receiver ? request->receiver : "*", wall_ms, nonce);
     if (header->failed ||
-        !prove_request(&trust->secrets->own, request, (struct text){header->data + start, header->length - start},
-                       proof))
+        !prove_request(&trust->secrets->own, request,
+                       (struct text){header->data + start, header->length - start}, proof))
         return error_no_memory(err);
     char digits[PROOF_TEXT_SIZE];
     hex_encode(proof->bytes, sizeof proof->bytes, digits);
@@ -214,8 +215,10 @@ static bool check_request(const struct trust *trust, const struct signed_request
         return error_set(err, ERROR_FORBIDDEN, "this route is for members of the cluster");
     struct text claims = {header.data, header.length - fields[FIELD_MAC].length - 1};
     const struct secrets *secrets = trust->secrets;
-    if (!(prove_request(&secrets->own, request, claims, proof) && matches(proof, fields[FIELD_MAC])) &&
-        !(prove_request(&secrets->second, request, claims, proof) && matches(proof, fields[FIELD_MAC])))
+    if (!(prove_request(&secrets->own, request, claims, proof) &&
+          matches(proof, fields[FIELD_MAC])) &&
+        !(prove_request(&secrets->second, request, claims, proof) &&
+          matches(proof, fields[FIELD_MAC])))
         return error_set(err, ERROR_FORBIDDEN,
                          "the proof does not match: give every node the same cluster secret");
     uint64_t now_ms = (uint64_t)wall_ms;

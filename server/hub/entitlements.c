@@ -196,8 +196,8 @@ static bool start_check(const struct entitlement *question, struct entry *entry)
 
 static bool derive_key(struct entitlement *question)
 {
-    const struct text parts[] = {text_of(question->hub->name), text_of(question->hub->endpoint), question->name.type,
-                                 question->name.repository, question->token};
+    const struct text parts[] = {text_of(question->hub->name), text_of(question->hub->endpoint),
+                                 question->name.type, question->name.repository, question->token};
     question->has_key = question->has_key || key_derive(&question->key, parts, COUNT_OF(parts));
     return question->has_key;
 }

@@ -29,8 +29,8 @@ void ask_owners_to_pull(struct peers *peers, struct version *version, uint64_t o
 {
     static const struct peer_call_ops ops = {.end = forget};
     struct view *view = cluster_view(peers->cluster);
-    struct place place = place_of(version->origin, version->path,
-                                  version_placed_block(version, offset));
+    struct place place =
+        place_of(version->origin, version->path, version_placed_block(version, offset));
     struct owners owners;
     view_owners(&view->current, place.object_hash, place.block, &owners);
     /* Of several blocks, any member may own some, and each can work out which. */

@@ -133,8 +133,8 @@ static bool was_owner(const struct view *view, const struct place *place)
 static void hand_over_run(struct pass *pass, uint64_t offset, uint64_t end)
 {
     struct version *version = pass->version;
-    struct place place = place_of(version->origin, version->path,
-                                  version_placed_block(version, offset));
+    struct place place =
+        place_of(version->origin, version->path, version_placed_block(version, offset));
     if (offset >= version->size || !was_owner(pass->view, &place))
         return;
     struct owners owners;

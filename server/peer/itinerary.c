@@ -1,10 +1,8 @@
 #include "server/peer/itinerary.h"
 
-struct place place_of(const struct origin *origin,
-                      struct text path, uint64_t block)
+struct place place_of(const struct origin *origin, struct text path, uint64_t block)
 {
-    return (struct place){origin->slot,
-                          ring_object_hash(origin->name, path), block};
+    return (struct place){origin->slot, ring_object_hash(origin->name, path), block};
 }
 
 bool member_can_serve(const struct member *member, const struct place *place)

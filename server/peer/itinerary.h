@@ -26,8 +26,7 @@ struct itinerary {
     struct stop stops[1 + RING_REPLICAS_MAX + VIEW_STAND_INS];
 };
 
-struct place place_of(const struct origin *origin,
-                      struct text path, uint64_t block);
+struct place place_of(const struct origin *origin, struct text path, uint64_t block);
 
 /* Up, and with the same origin under that name. */
 bool member_can_serve(const struct member *member, const struct place *place);

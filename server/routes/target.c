@@ -13,8 +13,9 @@ static bool admit(struct node *node, struct request *request, const struct docum
     for (size_t i = 0; i < release->source_count; i++) {
         const struct plan_file *file = release->sources[i];
         const struct origin *origin = file->object ? version_origin(file->object->version) : NULL;
-        if (origin && !origin->is_retired && !(access_admit(node->access, request, origin, err) &&
-                        clearance_check(request, origin, file->origin_path, err)))
+        if (origin && !origin->is_retired &&
+            !(access_admit(node->access, request, origin, err) &&
+              clearance_check(request, origin, file->origin_path, err)))
             return false;
     }
     return release_check_origins(release, err);

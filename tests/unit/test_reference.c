@@ -36,7 +36,8 @@ static void write_limits(struct buffer *out, const struct setting_spec *spec)
 
 static void write_settings(struct buffer *out, bool per_origin)
 {
-    buffer_printf(out, "| Key | Value | Default | Limits | Reloads | Meaning |\n|---|---|---|---|---|---|\n");
+    buffer_printf(
+        out, "| Key | Value | Default | Limits | Reloads | Meaning |\n|---|---|---|---|---|---|\n");
     for (const struct setting_spec *spec = setting_specs; spec->name; spec++) {
         if (spec->per_origin != per_origin)
             continue;

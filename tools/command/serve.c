@@ -48,7 +48,8 @@ static void reload(const struct serving *serving)
     struct settings *loaded = settings_load(serving->argc, serving->argv, environ, &err);
     bool ok = node_reload(serving->node, loaded, &err);
     if (serving->is_ready)
-        supervisor_tell_ready(ok ? SERVING : SERVING ", but the last reload was refused; see the log");
+        supervisor_tell_ready(ok ? SERVING
+                                 : SERVING ", but the last reload was refused; see the log");
 }
 
 /* Waits for one signal, or briefly, and returns whether it was told to stop. */
@@ -168,7 +169,8 @@ const struct command serve_command = {
     .description =
         "Each flag is also a variable and a key in the file: --max-ids, NEARSHARD_MAX_IDS "
         "and max_ids. A flag beats a variable, which beats the file. Defaults are in "
-        "brackets. SIGHUP reloads certificates, tokens, origins and peers. SIGTERM lets replies finish and then stops the node.",
+        "brackets. SIGHUP reloads certificates, tokens, origins and peers. SIGTERM lets replies "
+        "finish and then stops the node.",
     .example =
         "nearshard serve --origin models=./models\n"
         "nearshard serve --origin models=https://store.example/m --ram 8G --disk /mnt/nvme:1T",

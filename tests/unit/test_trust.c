@@ -60,7 +60,7 @@ static bool verifies(struct signed_call *call, const struct trust *trust,
     bool ok =
         trust_verify_request(trust, request, now, buffer_text(&call->header), &proof, &call->err);
     if (ok)
-        assert_memory_equal(&proof, &call->proof, sizeof proof);
+        assert_memory_equal(proof.bytes, call->proof.bytes, sizeof proof.bytes);
     else
         assert_int_equal(call->err.kind, ERROR_FORBIDDEN);
     return ok;

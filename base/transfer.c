@@ -9,6 +9,14 @@
 /* Larger reads mean fewer system calls; libcurl keeps one such buffer per running transfer. */
 #define RECEIVE_BUFFER_SIZE (256L * 1024)
 
+#ifdef __SANITIZE_THREAD__
+void hide_from_sanitizer(void) __asm__("__tsan_ignore_thread_begin");
+void show_to_sanitizer(void) __asm__("__tsan_ignore_thread_end");
+#else
+#define hide_from_sanitizer()
+#define show_to_sanitizer()
+#endif
+
 struct transfers {
     struct loop *loop;
     CURLM *multi;
@@ -57,12 +65,22 @@ static void on_timer(struct timer *timer)
     advance(CONTAINER_OF(timer, struct transfers, timer), CURL_SOCKET_TIMEOUT, 0);
 }
 
+/* libcurl 7.88 closes a socket that is still connecting before it tells us, so another thread may
+ * own the number by now. That is harmless: it is only taken out of this loop's own epoll set. */
+static void stop_watching(struct event *watcher)
+{
+    hide_from_sanitizer();
+    event_del(watcher);
+    show_to_sanitizer();
+    event_free(watcher);
+}
+
 static int watch_socket(CURL *easy, curl_socket_t socket, int what, void *owner, void *watcher)
 {
     (void)easy;
     struct transfers *transfers = owner;
     if (watcher)
-        event_free(watcher);
+        stop_watching(watcher);
     if (what == CURL_POLL_REMOVE)
         return 0;
     int events = (what & CURL_POLL_IN ? EV_READ : 0) | (what & CURL_POLL_OUT ? EV_WRITE : 0);

@@ -3,7 +3,9 @@
 TEST_WORKERS ?= 2
 PYTEST = NEARSHARD_BUILD=$(abspath $(BUILD)) $(PYTHON) -m pytest -ra $(PYTEST_ARGS)
 
-.PHONY: test test-interop test-programs
+THREADED_UNIT_TESTS := $(patsubst %,$(BUILD)/tests/test_%,fork_gate loader roster turns)
+
+.PHONY: test test-interop test-programs test-threads threaded-tests
 
 test: ## Set up, build, and run the unit, model and end-to-end tests
 	@$(SETUP) test
@@ -16,6 +18,16 @@ test-interop: ## Test with real models, servers and clients (downloads the model
 	@$(SETUP) interop
 	+@$(SUBMAKE) all
 	$(PYTEST) tests/interop
+
+# Optimising less and keeping only line numbers make the build quicker.
+test-threads: ## Run the tests that race most under ThreadSanitizer
+	@$(SETUP) test
+	+@TSAN_OPTIONS="halt_on_error=1 second_deadlock_stack=1 $$TSAN_OPTIONS" \
+	    $(SUBMAKE) threaded-tests SANITIZE=thread CFLAGS="-O1 -g1"
+
+threaded-tests: $(BUILD)/nearshard $(BUILD)/tests/disk_faults.so $(THREADED_UNIT_TESTS)
+	@for test in $(THREADED_UNIT_TESTS); do $$test || exit; done
+	$(PYTEST) -n $(TEST_WORKERS) --maxschedchunk=1 @tests/threaded.txt
 
 test-programs: all $(UNIT_TESTS)
 	@:

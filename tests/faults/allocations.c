@@ -1,9 +1,11 @@
 #include "tests/faults/allocations.h"
 
 #include <errno.h>
+#include <pthread.h>
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stddef.h>
+#include <sys/mman.h>
 
 static _Atomic uint64_t after, seen, failed;
 static atomic_bool persists, hits_every_thread;
@@ -60,6 +62,12 @@ WRAP(int, posix_memalign, ENOMEM, (void **out, size_t alignment, size_t size),
 WRAP(char *, strdup, NULL, (const char *string), (string))
 WRAP(char *, strndup, NULL, (const char *string, size_t most), (string, most))
 WRAP(int, vasprintf, -1, (char **out, const char *format, va_list args), (out, format, args))
+WRAP(void *, mmap64, MAP_FAILED, (void *at, size_t size, int access, int flags, int fd, off_t from),
+     (at, size, access, flags, fd, from))
+WRAP(int, pthread_create, EAGAIN,
+     (pthread_t * out, const pthread_attr_t *how, void *(*run)(void *), void *argument),
+     (out, how, run, argument))
+WRAP(int, eventfd, -1, (unsigned count, int flags), (count, flags))
 
 int __wrap_asprintf(char **out, const char *format, ...);
 int __wrap_asprintf(char **out, const char *format, ...)

@@ -15,20 +15,23 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 /* Any other effect is an errno. */
 enum {
     PASS = 0,
     HANG = -1,
-    GARBLE = -2
+    GARBLE = -2,
+    SHORT = -3 /* A read or a write does half of what it was asked. */
 };
 
 enum {
-    RULE_IDS = 4096,
+    RULE_IDS = 65536,
     RULES_SIZE = 4096,
     HANG_POLL_US = 5000
 };
@@ -116,6 +119,11 @@ static bool fails(const char *call, int fd, const char *name)
     return await_effect(call, fd, name) > 0;
 }
 
+static size_t allowed(int effect, size_t length)
+{
+    return effect == SHORT ? (length + 1) / 2 : length;
+}
+
 /* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name, clang-analyzer-valist.*) */
 
 static int open_with(int folder, const char *name, int flags, va_list more)
@@ -145,10 +153,31 @@ int openat64(int folder, const char *name, int flags, ...)
 ssize_t pread64(int fd, void *data, size_t length, off64_t offset)
 {
     int effect = await_effect("read", fd, "");
-    ssize_t count = effect > 0 ? -1 : NEXT(pread64)(fd, data, length, offset);
+    ssize_t count = effect > 0 ? -1 : NEXT(pread64)(fd, data, allowed(effect, length), offset);
     if (effect == GARBLE && count > 0)
         memset(data, 0x5a, (size_t)count);
     return count;
+}
+
+ssize_t pwrite64(int fd, const void *data, size_t length, off64_t offset)
+{
+    int effect = await_effect("write", fd, "");
+    return effect > 0 ? -1 : NEXT(pwrite64)(fd, data, allowed(effect, length), offset);
+}
+
+char *realpath(const char *name, char *out)
+{
+    return fails("stat", AT_FDCWD, name) ? NULL : NEXT(realpath)(name, out);
+}
+
+FILE *fopen64(const char *name, const char *mode)
+{
+    return fails("open", AT_FDCWD, name) ? NULL : NEXT(fopen64)(name, mode);
+}
+
+DIR *opendir(const char *name)
+{
+    return fails("list", AT_FDCWD, name) ? NULL : NEXT(opendir)(name);
 }
 
 struct dirent64 *readdir64(DIR *listing)
@@ -163,7 +192,8 @@ struct dirent64 *readdir64(DIR *listing)
     }
 
 /* clang-format off */
-WRAP(ssize_t, pwrite64, (int fd, const void *data, size_t length, off64_t at), (fd, data, length, at), "write", fd, "")
+WRAP(ssize_t, preadv64v2, (int fd, const struct iovec *parts, int count, off64_t at, int flags), (fd, parts, count, at, flags), "read", fd, "")
+WRAP(int, flock, (int fd, int how), (fd, how), "open", fd, "")
 WRAP(int, ftruncate64, (int fd, off64_t length), (fd, length), "write", fd, "")
 WRAP(int, fallocate64, (int fd, int mode, off64_t at, off64_t length), (fd, mode, at, length), "punch", fd, "")
 WRAP(int, fsync, (int fd), (fd), "sync", fd, "")

@@ -5,6 +5,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/buffer.h"
 #include "base/json_scan.h"
 
 struct parser {
@@ -129,4 +130,18 @@ json_t *json_tree_parse(struct text text, size_t flags, enum error_kind kind, st
     if (err->kind != ERROR_OVERLOAD)
         error_wrap(err, "line %zu is not valid JSON", line);
     return NULL;
+}
+
+static int append(const char *bytes, size_t length, void *buffer)
+{
+    buffer_append(buffer, bytes, length);
+    return 0;
+}
+
+char *json_tree_dump(const json_t *value, size_t flags)
+{
+    struct buffer out = {0};
+    if (!value || json_dump_callback(value, append, &out, flags) != 0 || out.failed)
+        buffer_free(&out);
+    return out.data;
 }

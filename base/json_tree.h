@@ -15,4 +15,8 @@
  * line. `err` may be NULL. */
 json_t *json_tree_parse(struct text text, size_t flags, enum error_kind kind, struct error *err);
 
+/* In place of json_dumps(), which leaves out a key when an allocation fails, and reports success.
+ * The caller frees the result; NULL if the value is NULL or memory runs out. */
+char *json_tree_dump(const json_t *value, size_t flags);
+
 #endif

@@ -65,7 +65,7 @@ static bool encode_request(const struct node *node, operation_function *function
     const struct operation *operation = operations;
     while (operation->name && operation->function != function)
         operation++;
-    char *json = arguments ? json_dumps(arguments, JSON_COMPACT) : NULL;
+    char *json = arguments ? json_tree_dump(arguments, JSON_COMPACT) : NULL;
     encode_text(out, text_of(operation->name));
     buffer_append_text(out, text_of(json));
     bool is_encoded = !out->failed && (json || !arguments);

@@ -74,7 +74,7 @@ static json_t *own_entry(const struct etcd_discovery *etcd)
 {
     json_t *entry = json_pack("{s:i, s:o}", "format", ENTRY_FORMAT, "node",
                               profile_to_json(&etcd->context->roster.self->profile));
-    char *text = json_dumps(entry, JSON_COMPACT);
+    char *text = json_tree_dump(entry, JSON_COMPACT);
     json_t *bytes = text ? etcd_bytes(text_of(text)) : NULL;
     free(text);
     json_decref(entry);

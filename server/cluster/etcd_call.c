@@ -129,7 +129,7 @@ bool etcd_call_start(struct etcd_call *call, const struct etcd_client *client, c
     call->deliver.run = deliver_line;
     struct buffer url = {0};
     buffer_printf(&url, "%s/v3/%s", endpoint, method);
-    char *body = json_dumps(request, JSON_COMPACT);
+    char *body = json_tree_dump(request, JSON_COMPACT);
     bool ok = body && !url.failed ? send_request(call, url.data, body, err) : error_no_memory(err);
     free(body);
     buffer_free(&url);

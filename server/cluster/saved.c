@@ -172,7 +172,7 @@ void saved_update(struct saved *saved, const struct roster *roster)
     if (saved->is_foreign)
         return;
     json_t *value = roster_to_json(roster);
-    char *text = json_dumps(value, JSON_COMPACT);
+    char *text = json_tree_dump(value, JSON_COMPACT);
     json_decref(value);
     if (!text)
         return;

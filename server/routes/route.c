@@ -6,6 +6,7 @@
 #include "base/buffer.h"
 #include "base/clock.h"
 #include "base/json_text.h"
+#include "base/json_tree.h"
 #include "base/log.h"
 #include "cache/cache.h"
 #include "cache/origin/origin.h"
@@ -184,7 +185,7 @@ void reply_problem_status(struct request *request, int status, const char *detai
 /* Takes over the value's reference. */
 static void send_json(struct request *request, int status, struct text type, json_t *value)
 {
-    char *body = value ? json_dumps(value, JSON_COMPACT | JSON_ENCODE_ANY) : NULL;
+    char *body = value ? json_tree_dump(value, JSON_COMPACT | JSON_ENCODE_ANY) : NULL;
     json_decref(value);
     if (!body) {
         reply_begin_error(request, 503, "out of memory");

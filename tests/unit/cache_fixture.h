@@ -27,12 +27,17 @@ static inline void *must(void *pointer, const struct error *err)
 }
 
 /* Makes the folder the current one. It has the origin "origin". */
+static inline int enter_folder_in(const char *parent)
+{
+    log_set_level(LOG_ERROR);
+    snprintf(fixture_folder, sizeof fixture_folder, "%s/nearshard-test-XXXXXX", parent);
+    return !mkdtemp(fixture_folder) || chdir(fixture_folder) != 0 || mkdir("origin", 0700) != 0;
+}
+
 static inline int enter_folder(void **state)
 {
     (void)state;
-    log_set_level(LOG_ERROR);
-    snprintf(fixture_folder, sizeof fixture_folder, "/tmp/nearshard-test-XXXXXX");
-    return !mkdtemp(fixture_folder) || chdir(fixture_folder) != 0 || mkdir("origin", 0700) != 0;
+    return enter_folder_in("/tmp");
 }
 
 static inline int remove_entry(const char *path, const struct stat *status, int kind,

@@ -170,7 +170,7 @@ json_t *call_admin(const char *admin, const char *target, const json_t *body, st
         base.length--;
     struct buffer url = {0};
     buffer_printf(&url, "%.*s%s", TEXT_ARGS(base), target);
-    char *json = body ? json_dumps(body, JSON_COMPACT) : NULL;
+    char *json = body ? json_tree_dump(body, JSON_COMPACT) : NULL;
 
     struct call call = {.url = url.data, .body = text_of(json), .is_admin = true};
     json_t *reply = NULL;

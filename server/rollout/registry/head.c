@@ -96,7 +96,7 @@ bool document_make_head(struct document *draft, struct error *err)
         "created_ms", (json_int_t)draft->created_ms, "complete", draft->is_complete, "completed_ms",
         (json_int_t)draft->completed_ms, "digest", draft->digest, "plan_key", plan_key, "plan_size",
         (json_int_t)draft->plan_size, "fields", draft->fields);
-    char *head = json_dumps(root, JSON_COMPACT);
+    char *head = json_tree_dump(root, JSON_COMPACT);
     json_decref(root);
     return set_head(draft, head, err);
 }

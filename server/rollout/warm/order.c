@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/json_tree.h"
 #include "base/log.h"
 #include "cache/origin/origin.h"
 #include "server/admin/operation.h"
@@ -37,7 +38,7 @@ static bool name_request(struct draft *draft, struct error *err)
     const struct wish *wish = &draft->order->wish;
     json_t *named =
         json_pack("[O?O?O?O?]", wish->targets, wish->include, wish->exclude, wish->manifest);
-    char *text = json_dumps(named, JSON_COMPACT | JSON_SORT_KEYS);
+    char *text = json_tree_dump(named, JSON_COMPACT | JSON_SORT_KEYS);
     struct key key;
     bool ok = text && key_derive(&key, (struct text[]){text_of(text)}, 1);
     if (ok)

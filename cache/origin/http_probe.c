@@ -1,6 +1,7 @@
 #include <stdlib.h>
 
 #include "cache/origin/errands.h"
+#include "cache/piece.h"
 
 struct probe {
     struct errand errand;
@@ -239,13 +240,16 @@ static enum verdict become_stream(struct probe *probe, const uint8_t *data, size
 
     struct errand *stream =
         http_stream_take_over(&probe->errand, object->version, fill, buffer_text(&probe->start));
-    if (!stream && fill) {
-        out_of_memory(probe);
-        fill_fail(fill, &probe->errand.error);
+    if (!stream) {
+        /* Without a validator, a version that has lost its first reply could never be read. */
+        verdict = out_of_memory(probe);
+        if (fill)
+            fill_fail(fill, &probe->errand.error);
+        piece_release(first_bytes);
+        object_release(object);
+        return verdict;
     }
     answer(probe, object, first_bytes);
-    if (!stream)
-        return VERDICT_DONE;
     free_probe(probe);
     return stream->ops->body(stream, data, length);
 }

@@ -116,30 +116,34 @@ static void begin_block(struct stream *stream)
     proof->is_extending |= !stream->is_holding;
 }
 
-static bool extend_proof(struct version *version, XXH128_hash_t digest)
+static enum verdict extend_proof(struct stream *stream, XXH128_hash_t digest)
 {
+    struct version *version = stream->version;
     size_t count = proven_blocks(version);
     struct stream_proof *proof =
         realloc(version->stream_proof, sizeof *proof + (count + 1) * sizeof digest);
-    if (!proof)
-        return false;
+    if (!proof) {
+        error_no_memory(&stream->errand.error);
+        return VERDICT_REFUSED;
+    }
     proof->digests[proof->count++] = digest;
     proof->is_extending = false;
     version->stream_proof = proof;
-    return true;
+    return VERDICT_GO_ON;
 }
 
-static bool prove_block(struct stream *stream)
+static enum verdict prove_block(struct stream *stream)
 {
     stream->proven = stream->position;
     if (!stream->hash)
-        return true;
+        return VERDICT_GO_ON;
     size_t block = (stream->position - 1) / BLOCK_SIZE;
     XXH128_hash_t digest = XXH3_128bits_digest(stream->hash);
     if (!stream->is_holding)
-        return extend_proof(stream->version, digest);
-    return block < proven_blocks(stream->version) &&
-           XXH128_isEqual(digest, stream->version->stream_proof->digests[block]);
+        return extend_proof(stream, digest);
+    bool matches = block < proven_blocks(stream->version) &&
+                   XXH128_isEqual(digest, stream->version->stream_proof->digests[block]);
+    return matches ? VERDICT_GO_ON : changed(stream);
 }
 
 static enum verdict take_within_block(struct stream *stream, const uint8_t *data, size_t length)
@@ -158,11 +162,10 @@ static enum verdict take_within_block(struct stream *stream, const uint8_t *data
     stream->farthest = max_u64(stream->farthest, stream->position);
 
     bool ends_block = stream->position % BLOCK_SIZE == 0 || stream->position == size;
-    if (ends_block && !prove_block(stream))
-        return changed(stream);
-    if (ends_block || !stream->is_holding)
+    enum verdict verdict = ends_block ? prove_block(stream) : VERDICT_GO_ON;
+    if (verdict == VERDICT_GO_ON && (ends_block || !stream->is_holding))
         publish(stream);
-    return VERDICT_GO_ON;
+    return verdict;
 }
 
 /* At a block's start. A fill for it may be on its way here, and would need a second stream. */
@@ -206,9 +209,13 @@ static enum verdict complete(struct errand *errand)
 {
     struct stream *stream = stream_of(errand);
     struct version *version = stream->version;
+    if (ends_too_soon(stream))
+        return changed(stream);
+    enum verdict verdict = stream->proven < stream->position ? prove_block(stream) : VERDICT_GO_ON;
+    if (verdict != VERDICT_GO_ON)
+        return verdict;
     /* Another stream may have found the size since this one took its last bytes. */
-    if (ends_too_soon(stream) || (stream->proven < stream->position && !prove_block(stream)) ||
-        !version_set_size(version, stream->position))
+    if (!version_set_size(version, stream->position))
         return changed(stream);
     LIST_EACH (link, &stream->fills) {
         list_remove(link);

@@ -63,7 +63,7 @@ bool purges_save(struct purges *purges, struct error *err)
     if (!is_saved) {
         json_t *root =
             json_pack("{si so}", "format", PURGES_FORMAT, "purges", purges_to_json(purges));
-        char *content = json_dumps(root, JSON_COMPACT);
+        char *content = json_tree_dump(root, JSON_COMPACT);
         json_decref(root);
         is_saved = content ? write_copies(purges, text_of(content), err) : error_no_memory(err);
         free(content);
@@ -100,8 +100,8 @@ bool purges_merge(struct purges *purges, json_t *others, struct error *err)
     return merged != NULL;
 }
 
-/* Fails with ERROR_NOT_FOUND if there is none, and with ERROR_SYSTEM if a later release wrote it.
- */
+/* Fails with ERROR_NOT_FOUND if there is none, with ERROR_SYSTEM if a later release wrote it, and
+ * with ERROR_OVERLOAD, which says nothing about the file. */
 static bool load_copy(struct purges *purges, const char *path, struct error *err)
 {
     if (access(path, F_OK) != 0 && errno == ENOENT)
@@ -111,6 +111,8 @@ static bool load_copy(struct purges *purges, const char *path, struct error *err
                        ? json_tree_parse(buffer_text(&file), 0, ERROR_DAMAGED, err)
                        : NULL;
     buffer_free(&file);
+    if (!root && err->kind == ERROR_OVERLOAD)
+        return false;
     json_int_t format = json_integer_value(json_object_get(root, "format"));
     bool ok = false;
     if (format == PURGES_FORMAT)
@@ -137,7 +139,7 @@ static bool load(struct purges *purges, bool has_peers, struct error *err)
             continue;
         if (load_copy(purges, path, err)) {
             has_copy = true;
-        } else if (err->kind == ERROR_SYSTEM) {
+        } else if (err->kind == ERROR_SYSTEM || err->kind == ERROR_OVERLOAD) {
             return false;
         } else if (err->kind != ERROR_NOT_FOUND) {
             log_warn("the list of purges in %s is not used: %s", path, err->message);

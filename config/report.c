@@ -7,6 +7,7 @@
 #include <stdlib.h>
 
 #include "base/json_text.h"
+#include "base/json_tree.h"
 #include "config/units.h"
 #include "config/value.h"
 
@@ -196,7 +197,7 @@ static void write_inline(struct buffer *out, const json_t *value)
         buffer_printf(out, " %s\n", json_string_value(value));
         return;
     }
-    char *text = json_dumps(value, JSON_ENCODE_ANY);
+    char *text = json_tree_dump(value, JSON_ENCODE_ANY);
     out->failed |= !text;
     buffer_printf(out, " %s\n", text ? text : "");
     free(text);

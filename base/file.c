@@ -73,6 +73,11 @@ bool file_replace(const char *path, const void *data, size_t length)
     return sync_folder(dirname(new_path));
 }
 
+static bool sync_folder_if_allowed(const char *path)
+{
+    return sync_folder(path) || (errno != EIO && errno != ENOSPC);
+}
+
 /* Folders that were there are synced too, since whoever made them may have been killed before it
  * could. One that cannot be opened for that is not of our making. */
 bool file_make_folders(const char *path)
@@ -86,13 +91,12 @@ bool file_make_folders(const char *path)
     for (char *slash = prefix; *slash && (slash = strchr(slash + 1, '/'));) {
         *slash = '\0';
         mkdir(prefix, 0700); /* A real failure shows at the last step. */
-        sync_folder(parent);
+        if (!sync_folder_if_allowed(parent))
+            return false;
         text_copy(text_of(prefix), parent, sizeof parent);
         *slash = '/';
     }
     if (mkdir(path, 0700) != 0 && errno != EEXIST)
         return false;
-    sync_folder(parent);
-    sync_folder(path);
-    return true;
+    return sync_folder_if_allowed(parent) && sync_folder_if_allowed(path);
 }

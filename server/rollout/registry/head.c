@@ -108,14 +108,14 @@ struct head {
     json_t *fields;
 };
 
-static bool unpack(json_t *root, struct head *head)
+static bool unpack(json_t *root, struct head *head, json_error_t *problem)
 {
-    return json_unpack(root, HEAD_LAYOUT("o"), "format", &head->format, "kind", &head->kind, "name",
-                       &head->name, "revision", &head->revision, "deleted", &head->is_deleted,
-                       "created_ms", &head->created_ms, "complete", &head->is_complete,
-                       "completed_ms", &head->completed_ms, "digest", &head->digest, "plan_key",
-                       &head->plan_key, "plan_size", &head->plan_size, "fields",
-                       &head->fields) == 0 &&
+    return json_unpack_ex(root, problem, 0, HEAD_LAYOUT("o"), "format", &head->format, "kind",
+                          &head->kind, "name", &head->name, "revision", &head->revision, "deleted",
+                          &head->is_deleted, "created_ms", &head->created_ms, "complete",
+                          &head->is_complete, "completed_ms", &head->completed_ms, "digest",
+                          &head->digest, "plan_key", &head->plan_key, "plan_size", &head->plan_size,
+                          "fields", &head->fields) == 0 &&
            head->format == HEAD_FORMAT && head->revision > 0 && head->revision < INT64_MAX / 2 &&
            (uint64_t)head->plan_size <= DOCUMENT_PLAN_MAX && json_is_object(head->fields);
 }
@@ -139,14 +139,17 @@ static struct document *from_json(json_t *root, struct error *err)
     struct head head;
     struct error ignored;
     enum document_kind kind = 0;
-    bool ok = unpack(root, &head) && document_check_name(text_of(head.name), &ignored);
+    json_error_t problem = {0};
+    bool ok = unpack(root, &head, &problem) && document_check_name(text_of(head.name), &ignored);
     while (ok && strcmp(head.kind, document_kind_name(kind)) != 0)
         ok = ++kind < DOCUMENT_KIND_COUNT;
     struct document *draft = ok ? document_create(kind, head.name, err) : NULL;
     if (ok && (!draft || fill_in(draft, &head)))
         return draft;
     document_release(draft);
-    if (json_integer_value(json_object_get(root, "format")) > HEAD_FORMAT)
+    if (json_error_code(&problem) == json_error_out_of_memory)
+        error_no_memory(err);
+    else if (json_integer_value(json_object_get(root, "format")) > HEAD_FORMAT)
         error_set(err, ERROR_LIMIT, "a later nearshard wrote it; upgrade this one");
     else
         error_set(err, ERROR_DAMAGED, "it describes no release, alias or job");

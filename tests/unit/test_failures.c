@@ -250,12 +250,15 @@ static void pin_and_verify(void)
         trial_expect(promised.pin && promised.chunks == TWO_CHUNKS, "a release cannot be held");
 }
 
-/* A disk whose calls keep failing is out of service for a while. */
+/* A disk that is full or keeps failing takes nothing for a while. A write that broke off leaves a
+ * head that names missing chunks, which count as stored until they are read. */
 static void restart_with_table(void)
 {
     restart();
     must(cache, NULL);
     hold_table();
+    for (uint64_t offset = 0; offset < held->version->size; offset += BLOCK_SIZE)
+        store_verify(cache->store, held->version, offset, UINT64_MAX);
 }
 
 static void find_pins(void)

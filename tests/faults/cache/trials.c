@@ -78,7 +78,7 @@ bool trial_is_faulty(void)
 
 bool trial_breaks_disk(void)
 {
-    return fault->effect == EIO;
+    return fault->effect == EIO || fault->effect == ENOSPC;
 }
 
 unsigned trial_failed_calls(const char *call)

@@ -85,7 +85,8 @@ static _Noreturn void run_server(void)
     signal(SIGPIPE, SIG_IGN);
     pthread_t thread;
     for (int i = 1; i < THREADS; i++)
-        pthread_create(&thread, NULL, serve, NULL);
+        if (pthread_create(&thread, NULL, serve, NULL) != 0)
+            _exit(1);
     serve(NULL);
     _exit(1);
 }

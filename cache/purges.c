@@ -9,6 +9,7 @@
 #include "base/clock.h"
 #include "base/json_tree.h"
 #include "base/log.h"
+#include "cache/disk/pins.h"
 #include "cache/disk/store.h"
 #include "cache/origin/hub.h"
 #include "cache/parts.h"
@@ -32,7 +33,8 @@ struct purges {
     struct task write;
     atomic_bool is_write_queued;
     pthread_mutex_t save_lock;
-    uint64_t saved_digest;
+    uint64_t saved_digest, saved_epoch;
+    bool is_any_copy_behind;
 };
 
 static void path_of(const struct purges *purges, size_t disk, char path[static PATH_MAX])
@@ -40,9 +42,11 @@ static void path_of(const struct purges *purges, size_t disk, char path[static P
     snprintf(path, PATH_MAX, "%s/purges.json", purges->disks->items[disk].path);
 }
 
-static bool write_copies(const struct purges *purges, struct text content, struct error *err)
+static bool write_copies(struct purges *purges, struct text content, struct error *err)
 {
     bool is_saved = false;
+    purges->saved_epoch = store_epoch(purges->store);
+    purges->is_any_copy_behind = false;
     for (size_t i = 0; i < purges->disks->count; i++) {
         char path[PATH_MAX];
         path_of(purges, i, path);
@@ -51,15 +55,19 @@ static bool write_copies(const struct purges *purges, struct text content, struc
         if (!is_written)
             log_warn("the list of purges is not saved: %s", err->message);
         is_saved |= is_written;
+        purges->is_any_copy_behind |= !is_written;
     }
     return is_saved;
 }
 
-bool purges_save(struct purges *purges, struct error *err)
+static bool save(struct purges *purges, bool is_for_returned_disks, struct error *err)
 {
     pthread_mutex_lock(&purges->save_lock);
     uint64_t digest = purges->digest;
-    bool is_saved = purges->disks->count == 0 || digest == purges->saved_digest;
+    bool is_saved =
+        is_for_returned_disks
+            ? !purges->is_any_copy_behind || store_epoch(purges->store) == purges->saved_epoch
+            : purges->disks->count == 0 || digest == purges->saved_digest;
     if (!is_saved) {
         json_t *root =
             json_pack("{si so}", "format", PURGES_FORMAT, "purges", purges_to_json(purges));
@@ -67,11 +75,21 @@ bool purges_save(struct purges *purges, struct error *err)
         json_decref(root);
         is_saved = content ? write_copies(purges, text_of(content), err) : error_no_memory(err);
         free(content);
+        purges->saved_digest = is_saved ? digest : purges->saved_digest;
     }
-    if (is_saved)
-        purges->saved_digest = digest;
     pthread_mutex_unlock(&purges->save_lock);
     return is_saved;
+}
+
+bool purges_save(struct purges *purges, struct error *err)
+{
+    return save(purges, false, err);
+}
+
+void purges_catch_up_disks(struct purges *purges)
+{
+    struct error logged;
+    save(purges, true, &logged);
 }
 
 static void save_in_background(struct task *task)

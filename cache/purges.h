@@ -26,6 +26,8 @@ struct purges *cache_purges(const struct cache *cache);
 bool purges_merge(struct purges *purges, json_t *others, struct error *err);
 /* Blocks until all that was merged so far is on at least one disk, if there are any. */
 bool purges_save(struct purges *purges, struct error *err);
+/* Blocks. Gives a disk that is back in service what it has missed. */
+void purges_catch_up_disks(struct purges *purges);
 
 /* As in purge_log.h. The digest takes no lock. */
 json_t *purges_to_json(struct purges *purges);

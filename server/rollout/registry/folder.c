@@ -12,6 +12,7 @@
 #include "base/codec.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "cache/disk/pins.h"
 #include "cache/disk/store.h"
 #include "config/small_file.h"
 #include "server/rollout/registry/head.h"
@@ -27,6 +28,8 @@ struct registry_folder {
     size_t disk;
     int fd;
     size_t damaged;
+    bool is_behind;
+    uint64_t epoch; /* The store's, when it last tried to catch up. */
 };
 
 /* The folder itself may be as new as its first file. */
@@ -190,7 +193,22 @@ bool registry_folder_save(struct registry_folder *folder, const struct document 
         error_errno(err, errno, "cannot save %s %s in %s", document_kind_name(document->kind),
                     document->name, folder->path.data);
     buffer_free(&bytes);
+    folder->is_behind |= !ok;
     return ok;
+}
+
+void registry_folder_catch_up(struct registry_folder *folder, const struct documents *documents)
+{
+    uint64_t epoch = store_epoch(folder->store);
+    if (!folder->is_behind || epoch == folder->epoch ||
+        !store_disk_works(folder->store, folder->disk))
+        return;
+    folder->epoch = epoch;
+    folder->is_behind = false;
+    struct error err;
+    for (size_t i = 0; i < documents->count && !folder->is_behind; i++)
+        if (!registry_folder_save(folder, documents->items[i], &err))
+            log_error("%s", err.message);
 }
 
 void registry_folder_remove(struct registry_folder *folder, const struct document *document)

@@ -23,6 +23,8 @@ size_t registry_folder_damaged(const struct registry_folder *folder);
 /* Replaces the file of that name whole, and returns once that would survive a loss of power. */
 bool registry_folder_save(struct registry_folder *folder, const struct document *document,
                           struct error *err);
+/* If a save has failed and a disk has come or gone since, saves all of them. */
+void registry_folder_catch_up(struct registry_folder *folder, const struct documents *documents);
 void registry_folder_remove(struct registry_folder *folder, const struct document *document);
 
 #endif

@@ -100,6 +100,12 @@ bool registry_folders_save(struct registry_folders *folders, const struct docume
     return saved > 0;
 }
 
+void registry_folders_catch_up(struct registry_folders *folders, const struct documents *documents)
+{
+    for (size_t i = 0; i < folders->count; i++)
+        registry_folder_catch_up(folders->items[i], documents);
+}
+
 void registry_folders_remove(struct registry_folders *folders, const struct document *document)
 {
     for (size_t i = 0; i < folders->count; i++)

@@ -20,6 +20,7 @@ size_t registry_folders_damaged(const struct registry_folders *folders);
 /* One disk is enough, since the next start would find it there. Failures of others are logged. */
 bool registry_folders_save(struct registry_folders *folders, const struct document *document,
                            struct error *err);
+void registry_folders_catch_up(struct registry_folders *folders, const struct documents *documents);
 void registry_folders_remove(struct registry_folders *folders, const struct document *document);
 
 #endif

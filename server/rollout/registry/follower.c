@@ -1,11 +1,14 @@
 /* Once per health interval, a node compares its copy with etcd's; or, where there is no etcd or it
- * does not answer, with the next peer's. That is how it learns of writes that it has missed. */
+ * does not answer, with the next peer's. That is how it learns of writes that it has missed.
+ * It passes on to its own disks what they have missed in turn. */
 #include <time.h>
 
 #include "base/task.h"
+#include "cache/purges.h"
 #include "config/settings.h"
 #include "server/cluster/cluster.h"
 #include "server/rollout/registry/arbiter.h"
+#include "server/rollout/registry/folders.h"
 
 #define START_POLL_MS 10
 #define PEERS_ASKED_AT_START 2 /* In case the first has been away too. */
@@ -99,14 +102,30 @@ static void catch_up(struct follower *follower)
     }
 }
 
+/* A disk that was out of service may be the only one left at the next start. */
+static void catch_up_disks(struct registry *registry)
+{
+    if (!registry->folders)
+        return;
+    purges_catch_up_disks(cache_purges(registry->node->cache));
+    pthread_mutex_lock(&registry->adopting);
+    registry_folders_catch_up(registry->folders, registry->documents);
+    pthread_mutex_unlock(&registry->adopting);
+}
+
 static void *follow(void *argument)
 {
     struct registry *registry = argument;
     struct follower follower = {.registry = registry, .next_peer = clock_ns() / 1000};
-    catch_up(&follower);
+    bool has_cluster = registry->node->cluster != NULL;
+    if (has_cluster)
+        catch_up(&follower);
     registry->is_ready = true;
     while (!registry->node->stopping) {
         rest(registry, registry->node->settings->health_interval);
+        catch_up_disks(registry);
+        if (!has_cluster)
+            continue;
         if (!follow_etcd(&follower))
             follow_next_peer(&follower);
         registry_tidy(registry);
@@ -116,7 +135,7 @@ static void *follow(void *argument)
 
 bool registry_start(struct registry *registry, struct error *err)
 {
-    if (!registry->node->cluster)
+    if (!registry->node->cluster && registry->node->settings->disk.count < 2)
         return true;
     registry->has_follower = thread_start(&registry->follower, "registry", follow, registry, err);
     return registry->has_follower;

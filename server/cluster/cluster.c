@@ -5,6 +5,7 @@
 
 #include "cache/cache.h"
 #include "cache/purges.h"
+#include "cache/source.h"
 #include "server/cluster/discovery.h"
 #include "server/cluster/health.h"
 #include "server/cluster/saved.h"
@@ -232,7 +233,8 @@ static bool open_roster(struct cluster *cluster, const struct profile *self, str
     if (!roster_init(roster, self, (unsigned)settings->replicas, settings->grace_period, err))
         return false;
     if (settings->disk.count > 0 &&
-        !(cluster->saved = saved_open(settings->disk.items[0].path, roster, err)))
+        !(cluster->saved = saved_open(settings->disk.items[0].path,
+                                      cache_store(cluster->context.cache), roster, err)))
         return false;
     if (!open_discovery(cluster, err))
         return false;
@@ -339,8 +341,11 @@ void cluster_reload(struct cluster *cluster, const struct settings *settings, st
 
 void cluster_stop(struct cluster *cluster)
 {
-    if (cluster)
-        loop_stop(cluster->context.loop);
+    if (!cluster)
+        return;
+    loop_stop(cluster->context.loop);
+    saved_close(cluster->saved); /* It writes through the cache's disk. */
+    cluster->saved = NULL;
 }
 
 void cluster_close(struct cluster *cluster)

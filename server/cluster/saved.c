@@ -10,6 +10,7 @@
 #include "base/json_tree.h"
 #include "base/log.h"
 #include "base/pool.h"
+#include "cache/disk/store.h"
 #include "config/small_file.h"
 
 #define SAVED_FORMAT 1
@@ -17,6 +18,7 @@
 
 struct saved {
     char path[PATH_MAX];
+    struct store *store;
     bool is_foreign; /* A later release wrote it, so it is left alone. */
     struct pool *writer;
     struct task write;
@@ -160,7 +162,8 @@ static void write_pending(struct task *task)
     struct saved *saved = CONTAINER_OF(task, struct saved, write);
     char *text = atomic_exchange(&saved->pending, NULL);
     struct error err;
-    if (!file_replace(saved->path, text, strlen(text))) {
+    if (saved->store ? !store_replace_file(saved->store, 0, saved->path, text_of(text))
+                     : !file_replace(saved->path, text, strlen(text))) {
         error_errno(&err, errno, "write %s", saved->path);
         log_warn("the list of members is not saved: %s", err.message);
     }
@@ -191,7 +194,8 @@ static bool prepare(struct saved *saved, const char *folder, struct error *err)
     return saved->writer != NULL;
 }
 
-struct saved *saved_open(const char *folder, struct roster *roster, struct error *err)
+struct saved *saved_open(const char *folder, struct store *store, struct roster *roster,
+                         struct error *err)
 {
     struct saved *saved = calloc(1, sizeof *saved);
     if (!saved) {
@@ -202,6 +206,7 @@ struct saved *saved_open(const char *folder, struct roster *roster, struct error
         saved_close(saved);
         return NULL;
     }
+    saved->store = store;
     struct error trouble;
     if (!load(saved, roster, &trouble))
         log_warn("the saved list of members, %s, is not used: %s", saved->path, trouble.message);

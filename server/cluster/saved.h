@@ -7,11 +7,13 @@
 #include "server/cluster/roster.h"
 
 struct saved;
+struct store;
 
 /* Adds what the file holds to a new roster. Members that had a place come back as vanished, with
  * a whole grace period. Blocks on disk. The caller owns the result; on failure returns NULL and
- * fills err. */
-struct saved *saved_open(const char *folder, struct roster *roster, struct error *err);
+ * fills err. The folder is the first disk of the store, if there is one, which must outlive it. */
+struct saved *saved_open(const char *folder, struct store *store, struct roster *roster,
+                         struct error *err);
 /* Finishes writing. Accepts NULL. */
 void saved_close(struct saved *saved);
 

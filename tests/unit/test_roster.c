@@ -234,7 +234,7 @@ static void test_saved_rings_come_back(void **state)
     char folder[] = "/tmp/nearshard-members-XXXXXX", path[64];
     assert_non_null(mkdtemp(folder));
     struct error err;
-    struct saved *saved = saved_open(folder, &scene->roster, &err);
+    struct saved *saved = saved_open(folder, NULL, &scene->roster, &err);
     settle(scene);
     list(scene, "bd");
     assert_string_equal(rings_after(scene, GRACE), "abd abc");
@@ -243,7 +243,7 @@ static void test_saved_rings_come_back(void **state)
 
     roster_free(&scene->roster);
     open_roster(scene);
-    saved_close(saved_open(folder, &scene->roster, &err));
+    saved_close(saved_open(folder, NULL, &scene->roster, &err));
     assert_string_equal(rings_after(scene, 0), "abd bd abc");
     list(scene, "bde");
     scene->roster.is_complete = true;

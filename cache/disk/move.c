@@ -67,7 +67,8 @@ static void write_block(struct disk *to, void *state)
     const struct segment_layout *layout = &move->from.layout;
     uint64_t cost = segment_block_cost(layout, move->part.block, move->part.chunks) +
                     (move->draft ? 0 : segment_overhead(layout));
-    move->ok = space_state(to) == DISK_OK && evict_for(to, cost, false);
+    /* A disk that has just come back may hold a fuller copy, which its scan has yet to find. */
+    move->ok = space_state(to) == DISK_OK && !to->is_scanning && evict_for(to, cost, false);
     if (!move->ok)
         return;
     to->incoming += cost;
@@ -76,11 +77,13 @@ static void write_block(struct disk *to, void *state)
     bool ok = move->draft != NULL;
     uint64_t start = move->part.block * BLOCK_SIZE;
     uint64_t rest = move->part.chunks;
-    for (struct chunk_run run; ok && chunk_run_take(&rest, BLOCK_CHUNK_COUNT, &run);)
+    for (struct chunk_run run; ok && chunk_run_take(&rest, BLOCK_CHUNK_COUNT, &run);) {
+        watch_note_progress();
         ok = segment_write(move->draft, &move->from,
                            (struct extent_in_segment){start + run.offset,
                                                       min_u64(start + run.end, move->part.length)},
                            move->bytes + run.offset);
+    }
     conclude(to, move, ok);
     space_count_written(to, cost);
     move->copied[move->part.block] = move->part.chunks;

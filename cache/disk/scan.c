@@ -11,12 +11,19 @@
 #include "cache/disk/watch.h"
 
 #define FILES_PER_TURN 256
+#define RETRY_MS 20
 
 enum finding {
     FOUND_GOOD,
     FOUND_NOTHING,
-    FOUND_USELESS
+    FOUND_USELESS,
+    FOUND_NOT_YET /* There was no descriptor to look with. */
 };
+
+static bool is_lack_of_descriptors(int number)
+{
+    return number == EMFILE || number == ENFILE;
+}
 
 /* Under the lock. A disk that comes back may have more of a release than was fetched meanwhile. */
 static bool has_more_pinned(const struct segment_head *head, struct disk_file *known)
@@ -30,15 +37,16 @@ static bool has_more_pinned(const struct segment_head *head, struct disk_file *k
     return gain > 0;
 }
 
-/* `head` is NULL for a record. Of two copies one is useless, and a guess is never the better. */
+/* `head` is NULL for a record. Of two copies one is useless, and a guess is never the better. A
+ * disk that has left service meanwhile keeps its copy, to be judged when it is back. */
 static enum finding index_found(struct disk *disk, const struct file_id *id,
                                 const struct segment_head *head, bool is_guess,
                                 uint32_t record_cost)
 {
     struct store *store = disk->store;
     pthread_mutex_lock(&store->lock);
-    struct disk_file *known = index_find(store, id);
-    if (known && known->disk != disk && disk_is_in_service(disk) &&
+    struct disk_file *known = disk_is_in_service(disk) ? index_find(store, id) : NULL;
+    if (known && known->disk != disk &&
         (!disk_is_in_service(known->disk) || (head && !is_guess && has_more_pinned(head, known)))) {
         index_disown(known, true);
         store->losses++;
@@ -150,13 +158,14 @@ static enum finding examine(struct disk *disk, const struct file_id *id)
     struct buffer bytes = {0};
     struct segment_head head;
     bool is_there = folder_read_start(disk, id, SEGMENT_HEAD_READ, &bytes);
-    if (!is_there && errno == EIO)
-        disk_report(disk, "read", id, errno);
+    int number = errno;
+    if (!is_there && number == EIO)
+        disk_report(disk, "read", id, number);
     bool has_head =
         is_there && segment_decode_head(buffer_text(&bytes), id, &head) && has_chunks(&head);
     buffer_free(&bytes);
     if (!is_there)
-        return FOUND_NOTHING;
+        return is_lack_of_descriptors(number) ? FOUND_NOT_YET : FOUND_NOTHING;
     if (!has_head && !guess_head(disk->store, id, &head))
         return FOUND_USELESS;
     /* A guess counts for nothing against a copy that has its head. */
@@ -185,9 +194,38 @@ static DIR *open_listing(struct disk *disk)
     char name[FILE_NAME_SIZE];
     folder_name(disk->scan_folder, name);
     DIR *listing = folder_list(disk, name);
-    if (!listing)
+    if (!listing && !is_lack_of_descriptors(errno))
         disk_count_error(disk, errno);
     return listing;
+}
+
+static void close_listing(struct disk *disk)
+{
+    if (disk->scan_listing)
+        closedir(disk->scan_listing);
+    disk->scan_listing = NULL;
+}
+
+/* False if the subfolder must be begun again: what a scan skips is neither served nor evicted. */
+static bool scan_next_file(struct disk *disk)
+{
+    if (!disk->scan_listing && !(disk->scan_listing = open_listing(disk)) &&
+        is_lack_of_descriptors(errno))
+        return false;
+    const struct dirent *entry = disk->scan_listing ? readdir(disk->scan_listing) : NULL;
+    if (!entry) {
+        close_listing(disk);
+        disk->scan_folder++;
+        return true;
+    }
+    struct file_id id;
+    if (!file_name_parse(disk->scan_folder, entry->d_name, &id) ||
+        indexed_disk(disk->store, &id) == disk)
+        return true;
+    enum finding finding = examine(disk, &id);
+    if (finding == FOUND_USELESS)
+        unlinkat(dirfd(disk->scan_listing), entry->d_name, 0);
+    return finding != FOUND_NOT_YET;
 }
 
 /* Indexes the next few files. False once it has seen all. */
@@ -197,18 +235,10 @@ static bool scan_files(struct disk *disk)
         watch_note_progress();
         if (!disk->is_scanning)
             return false;
-        if (!disk->scan_listing)
-            disk->scan_listing = open_listing(disk);
-        const struct dirent *entry = disk->scan_listing ? readdir(disk->scan_listing) : NULL;
-        struct file_id id;
-        if (!entry) {
-            if (disk->scan_listing)
-                closedir(disk->scan_listing);
-            disk->scan_listing = NULL;
-            disk->scan_folder++;
-        } else if (file_name_parse(disk->scan_folder, entry->d_name, &id) &&
-                   indexed_disk(disk->store, &id) != disk && examine(disk, &id) == FOUND_USELESS) {
-            unlinkat(dirfd(disk->scan_listing), entry->d_name, 0);
+        if (!scan_next_file(disk)) {
+            close_listing(disk);
+            clock_sleep_ms(RETRY_MS);
+            break;
         }
     }
     return disk->scan_folder < FOLDER_COUNT;
@@ -244,9 +274,7 @@ static void scan_in_background(struct task *task)
 
 void scan_begin(struct disk *disk, uint64_t deadline_ms)
 {
-    if (disk->scan_listing)
-        closedir(disk->scan_listing);
-    disk->scan_listing = NULL;
+    close_listing(disk);
     disk->scan_folder = 0;
     disk->ceiling = UINT64_MAX;
     disk->is_full = false;

@@ -226,6 +226,7 @@ uint64_t segment_read_back(struct handle *handle, const struct place *place, str
     uint64_t failed = part.chunks & ~rest;
     int number = 0;
     for (struct chunk_run run; chunk_run_take(&rest, READ_BACK_STEP_CHUNKS, &run);) {
+        watch_note_progress();
         uint64_t bad = read_from_device(
             handle, place,
             (struct extent_in_segment){start + run.offset, min_u64(start + run.end, end)},

@@ -112,8 +112,9 @@ void space_open(struct disk *disk)
 /* Not synced: a power cut forgets only the writes of the last seconds. */
 void space_count_written(struct disk *disk, uint64_t bytes)
 {
-    disk->wear_bytes = space_written_today(disk) + bytes;
-    disk->wear_day = today();
+    uint64_t day = today(); /* Once, or midnight could carry a day's count into the next. */
+    disk->wear_bytes = (disk->wear_day == day ? disk->wear_bytes : 0) + bytes;
+    disk->wear_day = day;
     disk->written += bytes;
     if (disk->wear_fd < 0)
         disk->wear_fd = open_wear(disk);

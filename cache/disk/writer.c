@@ -67,11 +67,13 @@ static bool write_chunks(struct handle *handle, const struct change *change,
         if (!segment_write(handle, place, extent, change->bytes.data + (extent.offset - start)))
             return false;
         metric_add(METRIC_DISK_WRITTEN_BYTES, (int64_t)(extent.end - extent.offset));
+        watch_note_progress();
     }
     return true;
 }
 
-/* Written whole each time, so that a file that was emptied or deleted behind our back heals. */
+/* Written whole each time, so that a file that was emptied or deleted behind our back heals. Not
+ * for one that was disowned: the index has forgotten its chunks, and its disk may come back. */
 static bool write_head(struct handle *handle, const struct change *change,
                        const struct disk_file *file, size_t block, uint64_t added)
 {
@@ -79,7 +81,10 @@ static bool write_head(struct handle *handle, const struct change *change,
     pthread_mutex_lock(&change->disk->store->lock);
     for (size_t i = 0; i < file->block_count; i++)
         chunks[i] = htole64(file->blocks[i].chunks | (i == block ? added : 0));
+    bool is_ours = !file->is_disowned;
     pthread_mutex_unlock(&change->disk->store->lock);
+    if (!is_ours)
+        return false;
 
     struct buffer head = {0};
     segment_encode_head(change->version, change->id.number, &head);

@@ -294,6 +294,69 @@ def test_the_only_disk_comes_back_with_its_release(origin, start_node, faults):
     assert_download(node.restart(), PATH, WEIGHTS)
 
 
+def test_a_write_that_outlasts_an_outage_spares_the_file(origin, start_node, faults):
+    node = start_node(origin, env=faults.env, disk_retry="100ms", **BRISK)
+    origin.put("weights", WEIGHTS)
+    assert node.get("/m/weights", span=(0, BLOCK)).status == 206
+    node.settle()
+    (segment,) = segments(node.disk)
+    node.restart(disk_timeout="1s").settle()
+    faults.add(segment, HANG, "open")
+    assert node.get("/m/weights", span=(BLOCK, len(WEIGHTS))).status == 206
+    await_state(node, 0, "hung")
+
+    faults.clear()
+    await_state(node, 0, "ok")
+
+    origin.stop()
+    node.restart(disk_timeout="10s")
+    assert node.get("/m/weights", span=(0, BLOCK)).body == WEIGHTS[:BLOCK]
+
+
+def test_a_disk_that_comes_back_keeps_its_copy_and_catches_up(origin, pair, faults, tmp_path):
+    folder = tmp_path / "a"
+    await_release(pair.restart(disk_timeout="1s", health_interval="50ms"))
+    (segment,) = segments(folder)
+    broken = faults.add(folder, errno.EIO)
+    assert_download(pair, PATH, WEIGHTS)
+    await_state(pair, 0, "failed")
+    wait_until(lambda: segments(tmp_path / "b"), "the repair")
+    await_release(pair)
+    operate(pair, "alias", "live", "v1")
+    operate(pair, "purge", "m/other")
+
+    scan = faults.add(segment, HANG, "read")
+    faults.remove(broken)
+    faults.await_hit(scan)
+    await_state(pair, 0, "hung")
+    faults.add(folder / "nearshard.wear", errno.EIO)
+    faults.remove(scan)
+    wait_until(lambda: pair.metric("disk_calls_stuck") == 0)
+    assert segment.exists()
+
+    def lists(disk):
+        return {path.name for path in [*disk.glob("registry/*"), *disk.glob("purges.json")]}
+
+    faults.clear()
+    wait_until(lambda: lists(folder) == lists(tmp_path / "b"), "the lists to be copied")
+    assert "m/other" in (folder / "purges.json").read_text()
+    pair.restart(disk=f"{folder}:64MiB", disk_timeout="10s")
+    assert_download(pair, "/releases/live/weights", WEIGHTS)
+
+
+def test_a_scan_waits_for_descriptors(origin, start_node, faults):
+    node = start_node(origin, env=faults.env, **BRISK)
+    fill(origin, node, "plain")
+    stored = node.metric("disk_bytes")
+    (segment,) = segments(node.disk)
+    faults.add(segment, errno.EMFILE, "open", times=1)
+    faults.add(segment.parent, errno.EMFILE, "open", times=1)
+
+    node.restart().settle()
+
+    assert node.metric("disk_bytes") == stored
+
+
 def test_the_scrub_finds_damage_in_releases_first(origin, start_node):
     node = start_node(origin, **BRISK)
     data = fill(origin, node, "plain")

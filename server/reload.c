@@ -89,9 +89,12 @@ static bool prepare(struct reload *reload, struct error *err)
 {
     struct node *node = reload->node;
     const struct settings *settings = reload->settings;
-    if (!(reload->access = access_open(settings, err)) ||
-        (node->cluster && !cluster_read_secrets(node->cluster, settings, &reload->trust, err)))
+    struct trust *trust = NULL;
+    reload->access = access_open(settings, err);
+    if (!reload->access ||
+        (node->cluster && !cluster_read_secrets(node->cluster, settings, &trust, err)))
         return false;
+    reload->trust = trust;
     if (is_kept(reload) && node->change_count == RELOAD_CHANGES_MAX)
         return error_set(err, ERROR_LIMIT, "a node takes %d changes of its settings; restart it",
                          RELOAD_CHANGES_MAX);
@@ -143,7 +146,8 @@ static bool apply(struct reload *reload, struct error *err)
 
 bool node_reload(struct node *node, struct settings *loaded, struct error *err)
 {
-    struct reload reload = {.node = node, .entitlements = node->entitlements};
+    struct reload reload = {
+        .node = node, .settings = node->settings, .entitlements = node->entitlements};
     bool ok = loaded && choose_settings(&reload, loaded, err) && prepare(&reload, err) &&
               apply(&reload, err);
     origins_abandon(node->cache);

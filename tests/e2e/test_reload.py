@@ -161,6 +161,31 @@ def test_bad_settings_change_nothing(start, origin, certificates, tmp_path):
     assert (node.metric("reload_failed"), node.metric("settings_awaiting_restart")) == (0, 1)
 
 
+def test_a_kept_warm_path_follows_its_origin_and_holds_on_to_it(start, origin, tmp_path):
+    origin.put("a", b"first")
+    write_file(tmp_path / "folder" / "a", b"other")
+    node = start(origin={"m": origin}, keep_warm=["m/a"], ready_after=["keep-warm"])
+    wait_until(lambda: node.admin("/readyz").status == 200, "the path to be warm")
+    said = hang_up(configure(node, origin={"d": tmp_path}))
+    assert "beside the settings that only a restart changes: --keep-warm m/a" in said
+    assert node.get("/m/a").body == b"first"
+    reload(node, origin={"m": tmp_path / "folder"}, keep_warm=["m/a"], ready_after=["keep-warm"])
+    assert node.get("/m/a").body == b"other"
+
+
+def test_retired_origins_have_a_limit(start, origin):
+    origin.put("1/a", b"one")
+
+    def origins(turn):
+        return {f"o{number}": f"{origin}/{turn}" for number in range(256)}
+
+    node = start(origin=origins(0))
+    for turn, result in ((1, "applied"), (2, "refused")):
+        configure(node, origin=origins(turn)).signal(signal.SIGHUP)
+        wait_until(lambda result=result: node.metric("reloads_total", result=result) == 1)
+    assert node.get("/o255/a").body == b"one"
+
+
 def test_new_secrets_judge_open_connections(start, origin, tmp_path):
     origin.put("a", b"one")
     secret = tmp_path / "secret"

@@ -1,5 +1,5 @@
-/* Parses JSON into jansson's values. Use this, and not json_loadb(): when an allocation fails, that
- * drops bytes from a token, and then aborts or returns another value than the text's. Any thread. */
+/* Parses JSON into jansson's values, on any thread. Use this, and not json_loadb(): when an
+ * allocation fails, that drops bytes from a token, and then aborts or returns another value. */
 #ifndef BASE_JSON_TREE_H
 #define BASE_JSON_TREE_H
 

@@ -1,4 +1,5 @@
 #include <inttypes.h>
+#include <malloc.h>
 #include <signal.h>
 #include <unistd.h>
 
@@ -131,8 +132,16 @@ static void close_or_exit(struct node *node)
     }
 }
 
+/* Each arena holds on to megabytes that no trim returns. With glibc's eight for each core, the
+ * pools' threads would slowly bring every one of them to its peak. */
+static void limit_heap_arenas(const struct settings *settings)
+{
+    mallopt(M_ARENA_MAX, (int)settings->workers + 2);
+}
+
 static int serve(const struct settings *settings, int argc, char **argv)
 {
+    limit_heap_arenas(settings);
     struct serving serving = {argc, argv, .signals = block_signals()};
     char ram[UNIT_TEXT_SIZE];
     log_set_level(settings->log_level);

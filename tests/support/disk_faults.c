@@ -83,7 +83,8 @@ static int find_effect(const char *file, char *rules, const char *call, const ch
         long times = strtol(line, &line, 10);
         if (rule == *id)
             return effect;
-        if (!strstr(calls, call) || strncmp(path, line + 1, strlen(line + 1)) != 0)
+        const char *prefix = line + 1;
+        if (!strstr(calls, call) || strncmp(path, prefix, strlen(prefix)) != 0)
             continue;
         long seen = matches[rule % RULE_IDS]++;
         if (seen >= after && (times < 0 || seen < after + times)) {

@@ -79,6 +79,11 @@ static bool same_field(const struct setting_spec *spec, const void *one, const v
     return false;
 }
 
+bool origins_share_place(const struct origin_settings *a, const struct origin_settings *b)
+{
+    return same_string(a->url, b->url) && same_string(a->endpoint, b->endpoint);
+}
+
 /* Who may read an origin, and how fast, is set for directories too. How it is reached is not. */
 bool origins_connect_alike(const struct origin_settings *a, const struct origin_settings *b)
 {

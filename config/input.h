@@ -32,6 +32,7 @@ struct input {
     struct list assignments; /* In the order given. */
     size_t count;
     const char *file; /* Borrowed; NULL if there is none. */
+    bool is_again;    /* For a reload. */
 };
 
 /* Fills a zeroed input, which needs input_free() whether or not this succeeds. */

@@ -1,4 +1,5 @@
 /* Turns the YAML file into the assignments that flags would make. */
+#include <sys/stat.h>
 #include <yaml.h>
 
 #include "config/input.h"
@@ -340,6 +341,12 @@ static bool run_pass(struct file *file, bool (*pass)(struct file *, yaml_parser_
 
 bool input_read_file(struct input *input, struct error *err)
 {
+    /* A pipe would now seem empty, as if every token had been taken away, or never end. */
+    struct stat status;
+    if (input->is_again && stat(input->file, &status) == 0 && S_ISFIFO(status.st_mode))
+        return error_set(err, ERROR_INVALID,
+                         "%s is a pipe, so it cannot be read again; keep the settings in a file",
+                         input->file);
     struct buffer content = {0};
     bool ok = small_file_read(input->file, FILE_SIZE_MAX, &content, err);
     struct file file = {.input = input, .content = buffer_text(&content), .err = err};

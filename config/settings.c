@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "config/change.h"
 #include "config/check.h"
 #include "config/input.h"
 #include "config/machine.h"
@@ -252,15 +253,16 @@ static bool fill_from_machine(struct settings *settings, struct error *err)
     return settings->node_id || error_no_memory(err);
 }
 
-struct settings *settings_load(int argc, char *const argv[], char *const environment[],
-                               struct error *err)
+static struct settings *load(int argc, char *const argv[], char *const environment[], bool is_again,
+                             struct error *err)
 {
     struct settings *settings = calloc(1, sizeof *settings);
     if (!settings) {
         error_no_memory(err);
         return NULL;
     }
-    struct loading loading = {.settings = settings, .environment = environment, .err = err};
+    struct loading loading = {
+        .settings = settings, .input.is_again = is_again, .environment = environment, .err = err};
     bool ok = input_read(&loading.input, argc, argv, environment, err) && apply_all(&loading) &&
               fill_endpoints(&loading) && fill_from_machine(settings, err) &&
               settings_check(settings, err);
@@ -270,6 +272,18 @@ struct settings *settings_load(int argc, char *const argv[], char *const environ
         return NULL;
     }
     return settings;
+}
+
+struct settings *settings_load(int argc, char *const argv[], char *const environment[],
+                               struct error *err)
+{
+    return load(argc, argv, environment, false, err);
+}
+
+struct settings *settings_load_again(int argc, char *const argv[], char *const environment[],
+                                     struct error *err)
+{
+    return load(argc, argv, environment, true, err);
 }
 
 static void free_fields(void *owner, bool per_origin)

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "cache/origin/origin.h"
+#include "config/change.h"
 #include "server/hub/clearance.h"
 #include "server/rollout/alias.h"
 
@@ -20,13 +21,13 @@ static const struct origin_settings *source_of(const struct document *release, s
     return origin && !origin->is_retired ? origin->settings : NULL;
 }
 
-/* By name, since a reload may have come after the rights were worked out. */
+/* A reload may have come after the rights were worked out, and given the name to another place. */
 static bool may_read(const struct release_rights *rights, const struct origin_settings *origin)
 {
     const struct origin_list *origins = &rights->settings->origin;
     for (size_t i = 0; i < origins->count; i++)
         if (strcmp(origins->items[i].name, origin->name) == 0)
-            return rights->readable[i];
+            return rights->readable[i] && origins_share_place(&origins->items[i], origin);
     return false;
 }
 

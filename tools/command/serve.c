@@ -5,6 +5,7 @@
 
 #include "base/metrics.h"
 #include "base/task.h"
+#include "config/change.h"
 #include "config/units.h"
 #include "server/access/access.h"
 #include "server/http/server.h"
@@ -46,7 +47,7 @@ static void reload(const struct serving *serving)
     if (serving->is_ready)
         supervisor_tell_reloading();
     struct error err;
-    struct settings *loaded = settings_load(serving->argc, serving->argv, environ, &err);
+    struct settings *loaded = settings_load_again(serving->argc, serving->argv, environ, &err);
     bool ok = node_reload(serving->node, loaded, &err);
     if (serving->is_ready)
         supervisor_tell_ready(ok ? SERVING

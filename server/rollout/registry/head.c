@@ -2,16 +2,26 @@
 
 #include <stdlib.h>
 
+#include "base/codec.h"
 #include "base/json_tree.h"
 #include "cache/origin/origin.h"
 #include "server/hub/clearance.h"
 #include "server/rollout/plan.h"
 
+static struct text identity_of_origin(const struct plan_file *file)
+{
+    struct decoder in = {file->encoded, false};
+    decode_text(&in);
+    return decode_text(&in);
+}
+
+/* A name stands for two places in a plan that was made while a reload repointed it. */
 static bool is_same_source(const struct plan_file *a, const struct plan_file *b)
 {
     struct hub_name first, second;
     struct error ignored;
-    if (!text_equals(a->origin, b->origin))
+    if (!text_equals(a->origin, b->origin) ||
+        !text_equals(identity_of_origin(a), identity_of_origin(b)) || !a->object != !b->object)
         return false;
     return !a->object || version_origin(a->object->version)->settings->kind != ORIGIN_HUB ||
            (hub_name_parse(a->origin_path, &first, &ignored) &&

@@ -15,8 +15,9 @@ struct guard {
     struct request *request;
     enum guarded kind;
     struct wake wake;
-    struct text rest; /* These two only before a route. */
+    struct text rest; /* These three only before a route. */
     route_handler *handler;
+    const struct settings *settings;
 
     /* For one repository at a time. */
     struct clearance *current;
@@ -35,8 +36,9 @@ static bool want_sources(struct request *request, const struct document *release
 {
     for (size_t i = 0; release && i < release->source_count; i++) {
         const struct plan_file *file = release->sources[i];
-        if (file->object &&
-            !clearance_want(request, version_origin(file->object->version), file->origin_path))
+        struct origin *origin = file->object ? version_origin(file->object->version) : NULL;
+        /* A hub that is no longer in the settings is shown nobody's token. */
+        if (origin && !origin->is_retired && !clearance_want(request, origin, file->origin_path))
             return false;
     }
     return true;
@@ -206,14 +208,22 @@ void guard_close(struct guard *guard)
 static void advance(void *state)
 {
     struct guard *guard = state;
-    if (guard_poll(guard) == FLOW_END)
+    if (guard_poll(guard) != FLOW_END)
+        return;
+    if (guard->settings == guard->node->settings) {
         guard->handler(guard->node, guard->request, guard->rest);
+        return;
+    }
+    /* After a reload, the request may name another hub than the one that has answered. */
+    guard->request->clearances = NULL;
+    hub_guard(guard->node, guard->request, guard->rest, guard->kind, guard->handler);
 }
 
 void hub_guard(struct node *node, struct request *request, struct text rest, enum guarded kind,
                route_handler *handler)
 {
-    struct guard start = {node, request, kind, .rest = rest, .handler = handler};
+    struct guard start = {
+        node, request, kind, .rest = rest, .handler = handler, .settings = node->settings};
     bool ok = want_named(&start, request);
     if (ok && !request->clearances) {
         handler(node, request, rest);

@@ -59,7 +59,8 @@ static bool choose_settings(struct reload *reload, struct settings *loaded, stru
     struct edition *edition = reload->edition = calloc(1, sizeof *edition);
     if (!edition) {
         settings_free(loaded);
-        return error_no_memory(err);
+        error_no_memory(err);
+        return false;
     }
     edition->loaded = loaded;
     edition->settings = settings_after_reload(running, loaded);
@@ -120,16 +121,33 @@ static void switch_over(void *state)
     origins_commit(node->cache);
 }
 
+/* A file that was cut short between two lines can still be valid. */
+static void warn_of_openings(const struct settings *former, const struct settings *settings)
+{
+    if (former->admin_token_file && !settings->admin_token_file)
+        log_warn("the admin listener no longer has an admin_token_file");
+    for (size_t i = 0; i < settings->origin.count; i++) {
+        const struct origin_settings *origin = &settings->origin.items[i];
+        for (size_t j = 0; !origin_is_protected(origin) && j < former->origin.count; j++) {
+            const struct origin_settings *earlier = &former->origin.items[j];
+            if (origin_is_protected(earlier) && strcmp(earlier->name, origin->name) == 0)
+                log_warn("origin %s was protected, and no longer is", origin->name);
+        }
+    }
+}
+
 static bool apply(struct reload *reload, struct error *err)
 {
     struct node *node = reload->node;
-    struct server_change *change = server_prepare_change(node->server, reload->settings, err);
-    if (!change)
-        return false;
+    const struct settings *former = node->settings;
     log_set_level(reload->settings->log_level);
     origins_log_prepared(node->cache);
-    server_apply_change(change, switch_over, reload);
+    if (!server_reload(node->server, reload->settings, switch_over, reload, err)) {
+        log_set_level(former->log_level);
+        return false;
+    }
 
+    warn_of_openings(former, reload->settings);
     node->change_count += is_kept(reload);
     if (reload->edition) {
         reload->edition->earlier = node->editions;

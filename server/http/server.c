@@ -9,6 +9,7 @@
 #include "server/http/access_log.h"
 #include "server/http/connection.h"
 #include "server/http/http1_parser.h"
+#include "server/http/pause.h"
 
 #define ADMIN_CONNECTIONS 128
 #define REFUSED_CONNECTIONS 128
@@ -308,61 +309,35 @@ bool server_check_tls(const struct settings *settings, struct error *err)
 
 /* Reloading */
 
+/* How long one worker that is stuck may keep the others from serving. */
+#define PAUSE_LIMIT_MS 3000
+
 struct server_change {
-    struct server *server;
-    struct tls_context *tls; /* NULL without a TLS listener. */
-    pthread_barrier_t barrier;
-    struct halt {
-        struct task task;
-        pthread_barrier_t *barrier;
-    } halts[]; /* One for each worker. */
+    struct tls_context *running, *other; /* NULL without a TLS listener. */
+    void (*meanwhile)(void *);
+    void *state;
 };
 
-struct server_change *server_prepare_change(struct server *server, const struct settings *settings,
-                                            struct error *err)
+static void switch_over(void *state)
 {
-    struct server_change *change =
-        calloc(1, sizeof *change + server->worker_count * sizeof(struct halt));
-    if (!change) {
-        error_no_memory(err);
-        return NULL;
-    }
-    change->server = server;
-    if (!server->site.tls || (change->tls = tls_context_create(settings, err)))
-        return change;
-    free(change);
-    return NULL;
+    const struct server_change *change = state;
+    if (change->other)
+        tls_context_exchange(change->running, change->other);
+    change->meanwhile(change->state);
 }
 
-static void halt(struct task *task)
+bool server_reload(struct server *server, const struct settings *settings,
+                   void (*meanwhile)(void *), void *state, struct error *err)
 {
-    pthread_barrier_t *barrier = CONTAINER_OF(task, struct halt, task)->barrier;
-    pthread_barrier_wait(barrier);
-    pthread_barrier_wait(barrier);
-}
-
-static void do_nothing(void *unused)
-{
-    (void)unused;
-}
-
-void server_apply_change(struct server_change *change, void (*meanwhile)(void *), void *state)
-{
-    struct server *server = change->server;
-    pthread_barrier_init(&change->barrier, NULL, (unsigned)server->worker_count + 1);
-    for (size_t i = 0; i < server->worker_count; i++) {
-        change->halts[i] = (struct halt){{.run = halt}, &change->barrier};
-        loop_post(server->workers[i]->loop, &change->halts[i].task);
-    }
-    pthread_barrier_wait(&change->barrier);
-    if (change->tls)
-        tls_context_exchange(server->site.tls, change->tls);
-    meanwhile(state);
-    pthread_barrier_wait(&change->barrier);
-    /* Until each has left the barrier. */
+    struct loop **loops = calloc(server->worker_count, sizeof(struct loop *));
+    if (!loops)
+        return error_no_memory(err);
     for (size_t i = 0; i < server->worker_count; i++)
-        loop_call(server->workers[i]->loop, do_nothing, NULL);
-    pthread_barrier_destroy(&change->barrier);
-    tls_context_destroy(change->tls);
-    free(change);
+        loops[i] = server->workers[i]->loop;
+    struct server_change change = {server->site.tls, NULL, meanwhile, state};
+    bool ok = (!change.running || (change.other = tls_context_create(settings, err))) &&
+              pause_loops(loops, server->worker_count, PAUSE_LIMIT_MS, switch_over, &change, err);
+    tls_context_destroy(change.other);
+    free(loops);
+    return ok;
 }

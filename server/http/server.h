@@ -38,13 +38,10 @@ const struct server_address *server_address(const struct server *server, size_t 
 /* Opens the access log anew, after it was rotated. On failure the old file stays in use. */
 bool server_reopen_log(struct server *server, struct error *err);
 
-/* Loads the certificate anew, and changes nothing. On failure returns NULL and fills err; otherwise
- * the caller must apply the result. */
-struct server_change *server_prepare_change(struct server *server, const struct settings *settings,
-                                            struct error *err);
-/* Holds every worker between two of its tasks while it puts the certificate in place and calls
- * `meanwhile`, which must not block. Frees the change. */
-void server_apply_change(struct server_change *change, void (*meanwhile)(void *), void *state);
+/* Loads the certificate anew. Then holds every worker between two of its tasks, while it puts that
+ * in place and calls `meanwhile`, which must not block. On failure does neither. Blocks. */
+bool server_reload(struct server *server, const struct settings *settings,
+                   void (*meanwhile)(void *), void *state, struct error *err);
 
 /* Stops listening, but for the admin listeners; closes idle connections and sends GOAWAY. Replies
  * go on for shutdown_timeout and are then cut off. Returns at once. */

@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "base/buffer.h"
 #include "base/clock.h"
@@ -20,13 +21,15 @@ void log_set_level(enum log_level least)
     least_level = (int)least;
 }
 
+/* The first thread speaks only for what the operator does, such as a reload, so no flood from the
+ * others may hide its lines. */
 static bool within_rate(int64_t second)
 {
     static _Atomic int64_t counted_second;
     static atomic_int count;
     if (atomic_exchange(&counted_second, second) != second)
         count = 0;
-    return ++count <= MESSAGES_PER_SECOND || least_level == LOG_DEBUG;
+    return ++count <= MESSAGES_PER_SECOND || least_level == LOG_DEBUG || gettid() == getpid();
 }
 
 void log_write(enum log_level level, const char *format, ...)

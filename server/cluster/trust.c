@@ -77,10 +77,12 @@ static bool load_secret(struct secret *secret, const char *path, struct error *e
 struct trust *trust_open(const char *secret_file, const char *node_id, struct error *err)
 {
     struct trust *trust = calloc(1, sizeof *trust);
-    if (!trust || !(trust->id = strdup(node_id)) ||
-        !(trust->secrets = calloc(1, sizeof(struct secrets))))
+    struct secrets *secrets = trust ? calloc(1, sizeof *secrets) : NULL;
+    if (trust)
+        trust->secrets = secrets;
+    if (!secrets || !(trust->id = strdup(node_id)))
         error_no_memory(err);
-    else if (load_secret(&trust->secrets->own, secret_file, err))
+    else if (load_secret(&secrets->own, secret_file, err))
         return trust;
     trust_close(trust);
     return NULL;

@@ -15,8 +15,11 @@ from support import Certificates, in_parallel
 from support.checks import assert_download
 from support.client import Client, bearer, fetch
 from support.content import BLOCK, content, write_file
-from support.releases import Model, await_state
+from support.releases import INDEX, Model, await_state
+from support.s3_front import call
+from support.s3_store import Store, signer_of
 from support.waiting import PATIENCE, wait_until
+from support.warming import await_end, start_job, warm
 from support.workload import Load, Table
 
 OLD, NEW = "old-token-" + "a" * 20, "new-token-" + "b" * 20
@@ -180,9 +183,8 @@ def test_retired_origins_have_a_limit(start, origin):
         return {f"o{number}": f"{origin}/{turn}" for number in range(256)}
 
     node = start(origin=origins(0))
-    for turn, result in ((1, "applied"), (2, "refused")):
-        configure(node, origin=origins(turn)).signal(signal.SIGHUP)
-        wait_until(lambda result=result: node.metric("reloads_total", result=result) == 1)
+    reload(node, origin=origins(1))  # With more lines than the log takes in a second from others.
+    assert "room for 512 origins" in hang_up(configure(node, origin=origins(2)))
     assert node.get("/o255/a").body == b"one"
 
 
@@ -210,6 +212,45 @@ def test_new_secrets_judge_open_connections(start, origin, tmp_path):
         reload(node)
         assert (statuses(OLD), statuses(NEW)) == ([401] * 3, [200] * 3)
     wait_until(lambda: "/m/a" in log.read_text(), "a line in the new access log")
+
+
+def test_s3_keys_and_the_metrics_token(start, origin, tmp_path):
+    store = Store(origin)
+    store.admits = lambda key: key in ("one", "two")
+    profiles, keys, admin, metrics = (tmp_path / name for name in ("aws", "keys", "admin", "m"))
+    admin.write_text("admin-" + "c" * 20)
+    profiles.write_text(
+        "".join(f"[{n}]\naws_access_key_id={n}\naws_secret_access_key=s\n" for n in ("one", "two"))
+    )
+    node = start({"env": {"AWS_SHARED_CREDENTIALS_FILE": str(profiles)}}, origin={"d": tmp_path})
+    for profile, secret, wrong in (("one", OLD, NEW), ("two", NEW, OLD)):
+        store.put(profile, b"data")
+        keys.write_text(f"READER:{secret}")
+        metrics.write_text(secret)
+        bucket = {"url": "s3://bucket", "s3_profile": profile, "client_s3_key_file": keys}
+        tokens = {"admin_token_file": admin, "metrics_token_file": metrics}
+        reload(node, origin={"s": bucket}, s3_endpoint=origin, **tokens)
+        assert call(node, f"/s/{profile}", key=("READER", wrong)).status == 403
+        assert call(node, f"/s/{profile}", key=("READER", secret)).body == b"data"
+        assert profile in call(node, "/s?list-type=2", key=("READER", secret)).text
+        assert [signer_of(each)[0] for each in origin.requests[-2:]] == [profile] * 2
+        replies = [fetch(node.admin_url + "/metrics", headers=bearer(it)) for it in (secret, wrong)]
+        assert [reply.status for reply in replies] == [200, 401]
+    wait_until(lambda: threads(node, "s3-credentials") == 1, "the replaced driver to close")
+
+    said = reload(node, origin={"s": "s3://bucket"}, s3_endpoint=origin)
+    assert "origin s was protected, and no longer is" in said
+    assert "no longer has an admin_token_file" in said
+
+
+def test_settings_from_a_pipe_are_not_read_again(make_node, origin, secret_file, tmp_path):
+    origin.put("a", b"one")
+    pipe = tmp_path / "pipe"
+    os.mkfifo(pipe)
+    in_parallel(pipe.write_text, [json.dumps({"admin_token_file": str(secret_file)})])
+    node = make_node(origin={"m": origin}, config=pipe).start()
+    assert "is a pipe" in hang_up(node)
+    assert node.admin("/metrics").status == 401
 
 
 def test_certificates_and_authorities(start, origin, certificates, tmp_path):
@@ -254,6 +295,43 @@ def test_a_hub_is_added_and_its_token_changes(start, hub, tmp_path):
     assert "origin hf is reached anew" in reload(node)
     assert node.get("/hf/org/private/resolve/main/b", bearer("reader")).body == b"two"
     wait_until(lambda: threads(node, "hub") == 1, "the replaced driver to close")
+
+
+def test_a_hub_that_is_repointed_is_asked_no_more(start, start_hub, tmp_path):
+    former, later, token = start_hub(), start_hub(), tmp_path / "token"
+    token.write_text(OLD)
+    former.create("org/model", {"a": b"first"}, "private", [OLD, "reader", "another"])
+    later.create("org/model", {"a": b"other"}, "private", [OLD, "reader"])
+    origins = {"hf": {"url": "hf://", "hf_token_file": token}}
+    node = start(origin=origins, hf_endpoint=former)
+    warm(node, "hf/org/model", "--release", "v1")
+    gate = former.hold(lambda exchange: exchange.headers["Authorization"] == "Bearer reader")
+    [read] = in_parallel(
+        lambda path: node.get(path, bearer("reader")), ["/hf/org/model/resolve/main/a"]
+    )
+    gate.await_arrivals()
+    reload(node, origin=origins, hf_endpoint=later)
+    gate.open()
+    assert read.result().body == b"other"
+    assert node.get("/releases/v1/a", bearer("another")).status == 502
+    assert "Bearer another" not in [each.headers["Authorization"] for each in former.requests]
+
+
+def test_a_release_from_both_places_of_a_name_stays_closed(start, origin, secret_file, tmp_path):
+    Model("v1").put(origin)
+    write_file(tmp_path / "open" / "v1" / "a", b"open")
+    node = start(origin={"m": {"url": origin, "client_token_file": secret_file}})
+    gate = origin.hold()
+    [job] = in_parallel(
+        lambda name: start_job(node, f"m/v1/{INDEX}", "m/v1/a", "--release", name), ["v1"]
+    )
+    gate.await_arrivals()
+    reload(node, origin={"m": tmp_path / "open"})
+    gate.open()
+    await_end(node, job.result())
+    reply = node.get(f"/releases/v1/{INDEX}")
+    assert reply.status == 502
+    assert "stays pinned but is not served" in reply.text
 
 
 def test_a_release_outlasts_its_origin(start, origin, tmp_path):

@@ -2,6 +2,24 @@
 
 #include "base/macros.h"
 
+#define ENDLESS_RESETS (UINT64_C(1) << 32)
+
+/* NULL where nghttp2 has no such limit. Distributions added it without a change of version. */
+/* NOLINTNEXTLINE(readability-redundant-declaration) */
+__attribute__((weak)) void
+nghttp2_option_set_stream_reset_rate_limit(nghttp2_option *option, uint64_t burst, uint64_t rate);
+
+void flood_replace_builtin(nghttp2_option *option)
+{
+    if (nghttp2_option_set_stream_reset_rate_limit)
+        nghttp2_option_set_stream_reset_rate_limit(option, ENDLESS_RESETS, ENDLESS_RESETS);
+}
+
+void flood_note_reply(struct flood *flood)
+{
+    flood->debt -= (uint32_t)min_u64(FLOOD_PER_REPLY, flood->debt);
+}
+
 bool flood_allows_waste(struct flood *flood, uint64_t now_ms, uint64_t sent)
 {
     uint64_t credit = now_ms / FLOOD_FRAME_MS + sent / FLOOD_FRAME_BYTES;

@@ -256,6 +256,8 @@ static int on_stream_close(nghttp2_session *session, int32_t id, uint32_t code, 
         http2->receiving = NULL;
     exchange->complete =
         code == NGHTTP2_NO_ERROR && exchange->stream.reply_submitted && exchange->left == 0;
+    if (exchange->complete)
+        flood_note_reply(&http2->flood);
     if (has_long_reply(exchange) && --http2->long_replies == 0 && connection->is_shared)
         set_shared(connection, false);
     exchange_destroy(exchange);
@@ -514,9 +516,15 @@ static void check_http2(struct connection *connection)
 
 static bool create_session(struct connection *connection)
 {
-    nghttp2_session_callbacks *callbacks;
-    if (nghttp2_session_callbacks_new(&callbacks) != 0)
+    nghttp2_option *option;
+    if (nghttp2_option_new(&option) != 0)
         return false;
+    flood_replace_builtin(option);
+    nghttp2_session_callbacks *callbacks;
+    if (nghttp2_session_callbacks_new(&callbacks) != 0) {
+        nghttp2_option_del(option);
+        return false;
+    }
     nghttp2_session_callbacks_set_on_begin_frame_callback(callbacks, on_begin_frame);
     nghttp2_session_callbacks_set_on_begin_headers_callback(callbacks, on_begin_headers);
     nghttp2_session_callbacks_set_on_header_callback(callbacks, on_header);
@@ -529,7 +537,8 @@ static bool create_session(struct connection *connection)
     nghttp2_session *session;
     nghttp2_mem allocator = frame_buffer_allocator(&connection->http2->frame_buffer);
     bool created =
-        nghttp2_session_server_new3(&session, callbacks, connection, NULL, &allocator) == 0;
+        nghttp2_session_server_new3(&session, callbacks, connection, option, &allocator) == 0;
+    nghttp2_option_del(option);
     nghttp2_session_callbacks_del(callbacks);
     if (created)
         connection->http2->session = session;

@@ -195,6 +195,27 @@ def test_a_flood_of_pings_is_one_even_if_the_answers_are_read(local):
         assert client.until_closed() == [(0, ErrorCodes.ENHANCE_YOUR_CALM)]
 
 
+def cancelled(stream):
+    """A request that is taken back as Go's client does it."""
+    reset = frame(3, 0, stream, ErrorCodes.CANCEL.to_bytes(4))
+    return frame(1, 5, stream, HEALTHZ) + reset + frame(6, payload=bytes(8))
+
+
+def test_a_busy_client_may_cancel_every_other_request_with_a_ping(local):
+    with Connection(local.url) as client:
+        client.send(PREFACE + frame(4) + frame(8, payload=MIB.to_bytes(4)))
+        for first in range(1, 8000, 200):
+            batch = range(first, first + 200, 4)
+            client.send(b"".join(cancelled(n) + frame(1, 5, n + 2, HEALTHZ) for n in batch))
+            wanted = {n + 2 for n in batch}
+            while wanted:
+                header = client.file.read(9)
+                client.file.read(int.from_bytes(header[:3]))
+                assert header[3] != 7, f"GOAWAY after stream {first}"
+                if header[3:5] == bytes([0, 1]):  # The last DATA of a reply.
+                    wanted.discard(int.from_bytes(header[5:]))
+
+
 def test_the_preface_may_be_split_and_must_be_right(local):
     with Connection(local.url) as client:
         for byte in PREFACE + frame(4):

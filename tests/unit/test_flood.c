@@ -51,6 +51,18 @@ static void time_and_replies_earn_more_up_to_one_burst(void **state)
     assert_int_equal(allowed(&flood, ping, START_MS + 86400000, 50 * FLOOD_FRAME_BYTES), 1000);
 }
 
+static void a_whole_reply_earns_two_but_none_in_advance(void **state)
+{
+    (void)state;
+    struct flood flood = {0};
+    const nghttp2_frame_hd ping = {.type = NGHTTP2_PING};
+    flood_note_reply(&flood);
+    assert_int_equal(allowed(&flood, ping, START_MS, 0), 1000);
+    for (int reply = 0; reply < 10; reply++)
+        flood_note_reply(&flood);
+    assert_int_equal(allowed(&flood, ping, START_MS, 0), 19);
+}
+
 static void each_head_may_be_continued(void **state)
 {
     (void)state;
@@ -67,6 +79,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(only_frames_that_do_no_work_run_out),
         cmocka_unit_test(time_and_replies_earn_more_up_to_one_burst),
+        cmocka_unit_test(a_whole_reply_earns_two_but_none_in_advance),
         cmocka_unit_test(each_head_may_be_continued),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

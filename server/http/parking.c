@@ -10,6 +10,7 @@
 struct part {
     struct list link;
     struct reader *reader; /* Or NULL, and the span has the bytes. */
+    size_t unread;         /* What the reader still owes. */
     struct span span;
 };
 
@@ -60,6 +61,7 @@ static bool add_part(struct parking *parking, const struct output *output,
         return span_copy(output->copies.data + piece->copied_at, piece->span.length, &part->span);
     if (reader_should_replace(&piece->span, waited_ms))
         part->reader = reader_reopen(&piece->span, &parking->wake);
+    part->unread = piece->span.length;
     if (part->reader)
         return true;
     part->span = piece->span;
@@ -79,10 +81,22 @@ bool parking_take(struct parking *parking, struct output **output, uint64_t wait
     return ok;
 }
 
+/* Their number has been announced, so what follows must never take the place of missing bytes. */
+static enum flow reread(struct part *part, struct span *out, struct error *err)
+{
+    enum flow flow = reader_next(part->reader, REFILL_SIZE, out, err);
+    if (flow == FLOW_DATA)
+        part->unread -= out->length;
+    if (flow != FLOW_END || part->unread == 0)
+        return flow;
+    error_set(err, ERROR_CHANGED, "the object now ends sooner than it did");
+    return FLOW_ERROR;
+}
+
 static enum flow next_of(struct part *part, struct span *out, struct error *err)
 {
     if (part->reader)
-        return reader_next(part->reader, REFILL_SIZE, out, err);
+        return reread(part, out, err);
     *out = span_take(&part->span, SIZE_MAX);
     if (out->length > 0)
         return FLOW_DATA;

@@ -73,11 +73,19 @@ static bool open_reader(struct object_body *body, struct error *err)
     return body->reader != NULL;
 }
 
+/* Part of a body would wait here, where a slow client cannot be made to give up its block. */
+static bool can_be_taken_whole(const struct object_body *body)
+{
+    const struct byte_range *range = &body->ranges[0];
+    return body->count == 1 && range->length <= SHORT_BODY_SIZE &&
+           range->offset % BLOCK_SIZE + range->length <= BLOCK_SIZE;
+}
+
 enum flow object_body_poll(struct object_body *body, struct error *err)
 {
     if (!open_reader(body, err))
         return FLOW_ERROR;
-    if (body->count == 1 && body->ranges[0].length <= SHORT_BODY_SIZE)
+    if (can_be_taken_whole(body))
         return body->pending.length > 0
                    ? FLOW_DATA
                    : reader_next(body->reader, SHORT_BODY_SIZE, &body->pending, err);

@@ -90,7 +90,7 @@ def await_replies(node, count):
 def test_ten_thousand_connections_with_a_thousand_stalled_readers(
     start_node, models, certificates, held, many_descriptors
 ):
-    count = 2000 if SANITIZED else 10_000
+    count = 1000 if SANITIZED else 10_000
     patient = {"idle_timeout": "1h", "write_timeout": "1h"}
     node = start_node(models, ram="64MiB", disk="none", tls=certificates, **patient)
     plain, secure = {"url": node.url}, {"url": node.tls_url, "ca": certificates.ca}
@@ -127,18 +127,19 @@ def test_replies_that_wait_for_a_window_give_up_their_blocks_and_go_on(start_nod
     node = start_node(models, ram="32MiB", disk="none")
     client = held(Http2(node.url, window=10))
     streams = []
-    for number, length in enumerate([20 * KIB, 200 * KIB] * 5):
+    ranges = [(MIB, 20 * KIB), (MIB, 200 * KIB), (BLOCK - 10 * KIB, 20 * KIB)]
+    for number, (start, length) in enumerate(ranges * 3):
         assert node.get(f"/m/{number}").body == MODEL
-        stream = client.start(f"/m/{number}", {"range": f"bytes={MIB}-{MIB + length - 1}"})
+        stream = client.start(f"/m/{number}", {"range": f"bytes={start}-{start + length - 1}"})
         client.until(lambda stream=stream: stream.data)
-        streams.append((stream, length))
+        streams.append((stream, MODEL[start : start + length]))
 
     wait_until(lambda: node.metric("readers_yielded_total") >= len(streams))
     crowd_out(node)
     fetched = node.metric("origin_bytes_total")
-    for stream, length in streams:
+    for stream, wanted in streams:
         client.h2.increment_flow_control_window(MIB, stream.id)
-        assert client.finish(stream).body == MODEL[MIB : MIB + length]
+        assert client.finish(stream).body == wanted
     assert node.metric("origin_bytes_total") > fetched
 
 

@@ -1,8 +1,11 @@
 #include "base/transfer.h"
 
+#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
 
 #include "base/reply_head.h"
 
@@ -23,6 +26,19 @@ struct transfers {
     struct timer timer;
 };
 
+/* libcurl blames the server, or its name, when it cannot get a socket. */
+static bool lacks_descriptors(CURLcode result)
+{
+    if (result != CURLE_COULDNT_CONNECT && result != CURLE_COULDNT_RESOLVE_HOST &&
+        result != CURLE_COULDNT_RESOLVE_PROXY)
+        return false;
+    int trial = eventfd(0, EFD_CLOEXEC);
+    if (trial < 0)
+        return errno == EMFILE || errno == ENFILE;
+    close(trial);
+    return false;
+}
+
 static void report(struct transfer *transfer)
 {
     if (transfer->result == CURLE_OK) {
@@ -34,7 +50,9 @@ static void report(struct transfer *transfer)
                                                                         : ERROR_UPSTREAM;
     struct error failure;
     error_set(&failure, kind, "%s",
-              transfer->detail[0] ? transfer->detail : curl_easy_strerror(transfer->result));
+              lacks_descriptors(transfer->result) ? "cannot open a socket: Too many open files"
+              : transfer->detail[0]               ? transfer->detail
+                                                  : curl_easy_strerror(transfer->result));
     transfer->on_done(transfer, &failure);
 }
 

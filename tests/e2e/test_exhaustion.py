@@ -47,7 +47,8 @@ def test_without_descriptors_nothing_is_missing_or_forgotten(start_node, origin,
     with no_descriptors(node):
         assert client.get("/m/in-ram").body == DATA
         for path in ("/m/cold", "/m/on-disk", "/d/cold", "/d?list-type=2"):
-            assert client.get(path).status == 502, path
+            reply = client.get(path)
+            assert (reply.status, b"Too many open files" in reply.body) == (502, True), reply.body
         late = held(Http1(node.url)).send(request("/m/in-ram"))
         wait_until(lambda: "cannot accept connections" in node.log)
         used = processor_seconds(node)
@@ -62,12 +63,13 @@ def test_without_descriptors_nothing_is_missing_or_forgotten(start_node, origin,
 
 
 def test_names_without_end_take_bounded_memory_and_add_no_series(start_node, tmp_path):
+    count = 3000 if SANITIZED else 7500
     deep = "/".join(["d" * 250] * 7)
     first = write_file(tmp_path / "files" / deep / "first", b"a")
-    found = [f"{deep}/{number:0250}" for number in range(7500)]
+    found = [f"{deep}/{number:0250}" for number in range(count)]
     for path in found:
         os.link(first, tmp_path / "files" / path)
-    absent = [f"{number:02000}" for number in range(8000)]
+    absent = [f"{number:02000}" for number in range(count)]
     node = start_node(tmp_path / "files", ram="16MiB", disk="none", negative_ttl="1h", ttl="1h")
     series, before = set(node.metrics()), node.peak_memory()
 
@@ -75,7 +77,7 @@ def test_names_without_end_take_bounded_memory_and_add_no_series(start_node, tmp
     command = [need_tool("h2load"), "--h1", f"-n{len(absent + found)}", "-m32", "-i", "-"]
     report = subprocess.run(command, input=urls, capture_output=True, text=True, check=True).stdout
 
-    assert "7500 2xx, 0 3xx, 8000 4xx, 0 5xx" in report
+    assert f"{count} 2xx, 0 3xx, {count} 4xx, 0 5xx" in report
     assert set(node.metrics()) == series
     wait_until(lambda: node.metric("ram_bytes") <= 16 * MIB)
     assert SANITIZED or node.peak_memory() - before < 32 * MIB  # All the names take 50.

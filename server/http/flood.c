@@ -5,9 +5,10 @@
 #define ENDLESS_RESETS (UINT64_C(1) << 32)
 
 /* NULL where nghttp2 has no such limit. Distributions added it without a change of version. */
-/* NOLINTNEXTLINE(readability-redundant-declaration) */
+/* NOLINTBEGIN(readability-redundant-declaration) */
 __attribute__((weak)) void
 nghttp2_option_set_stream_reset_rate_limit(nghttp2_option *option, uint64_t burst, uint64_t rate);
+/* NOLINTEND(readability-redundant-declaration) */
 
 void flood_replace_builtin(nghttp2_option *option)
 {

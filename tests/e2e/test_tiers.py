@@ -336,7 +336,8 @@ DAMAGE = {
 
 
 @pytest.mark.parametrize("folder", ["segments", "objects"])
-def test_damage_on_disk_is_a_miss_and_heals(origin, node, folder):
+def test_damage_on_disk_is_a_miss_and_heals(origin, start_node, folder):
+    node = start_node(origin, ttl="1h")  # The restarts can outlast the default on a busy machine.
     objects = put_many(origin, "large", 1, BLOCK + MIB) | put_many(origin, "small", 2, 5000)
     read_all(node, objects)
     node.settle()

@@ -3,7 +3,7 @@
 TEST_WORKERS ?= 2
 PYTEST = NEARSHARD_BUILD=$(abspath $(BUILD)) $(PYTHON) -m pytest -ra $(PYTEST_ARGS)
 
-THREADED_UNIT_TESTS := $(patsubst %,$(BUILD)/tests/test_%,fork_gate loader roster turns)
+THREADED_UNIT_TESTS := $(patsubst %,$(BUILD)/tests/test_%,loader pins roster turns)
 
 .PHONY: test test-interop test-programs test-threads threaded-tests
 

@@ -22,7 +22,7 @@ NAMES = [
     "two..dots",
     "..leading",
     "...",
-    ".hidden/trailing.",
+    "trailing./.hidden.",
     " padded ",
     "Case",
     "case",

@@ -122,6 +122,7 @@ def test_no_wrong_reply_becomes_a_row(origin, start_node):
         reply = node.post(f"/v1/rows{table.path}", {"ids": ids})
 
         assert reply.status == 502 or reply.body == table.rows[ids].tobytes()
+        node.settle()  # Or the next batch could join the other row's fill, which is also lied to.
         origin.hook = None
         table.assert_rows(node, ids)
 

@@ -6,7 +6,7 @@
 #include "cache/backlog.h"
 #include "cache/cache.h"
 #include "cache/origin/origin.h"
-#include "cache/ram/budget.h"
+#include "cache/ram/heap.h"
 #include "cache/ram/kept.h"
 #include "cache/version_state.h"
 
@@ -21,6 +21,7 @@ struct cache {
     char via_name[32];
 
     struct budget budget;
+    struct heap_watch heap;
     struct slabs *slabs;
     struct kept kept_blocks, kept_small;
     struct rows *rows;

@@ -1,13 +1,7 @@
 #include "cache/ram/budget.h"
 
-#include <malloc.h>
-
 #include "base/clock.h"
 #include "base/metrics.h"
-
-/* Each thread's arena keeps the most that it ever held, so the heap can grow while its use is
- * level: pieces leave one arena and their successors come from another. */
-#define TRIM_INTERVAL_MS (30 * SECOND_MS)
 
 enum {
     ALL_USES = (1 << RAM_USE_COUNT) - 1
@@ -159,17 +153,4 @@ bool budget_favours_rows(const struct budget *budget, uint64_t bytes)
            (budget->total + bytes <= budget->limit || has_passing_blocks(budget) ||
             fullest(budget, ALL_USES & ~(1U << RAM_ROWS), fullness > 1 ? fullness : 1) !=
                 RAM_USE_COUNT);
-}
-
-void budget_trim_heap(struct budget *budget)
-{
-    uint64_t heap =
-        budget->used[RAM_SMALL] + budget->used[RAM_METADATA] + budget->used[RAM_REPLIES];
-    budget->heap_peak = max_u64(budget->heap_peak, heap);
-    uint64_t now = clock_ms();
-    if (budget->heap_peak - heap > 16 * MIB || now - budget->trimmed_at > TRIM_INTERVAL_MS) {
-        malloc_trim(0);
-        budget->trimmed_at = now;
-        budget->heap_peak = heap;
-    }
 }

@@ -40,7 +40,6 @@ struct budget {
     struct evictor evictors[RAM_USE_COUNT]; /* Set before the budget is shared. */
     _Atomic uint64_t reused_blocks; /* Bytes of blocks that were kept for being read again. */
     _Atomic int64_t rows_read_at;   /* By clock_wall_ms(), roughly. */
-    uint64_t heap_peak, trimmed_at;
 };
 
 /* Evicts to make room, so hold no lock of the cache. False, with nothing reserved, if it cannot. */
@@ -58,9 +57,5 @@ uint64_t budget_room(const struct budget *budget, enum ram_use use);
 uint64_t budget_passage(const struct budget *budget);
 /* Whether rows can grow without evicting rows. */
 bool budget_favours_rows(const struct budget *budget, uint64_t bytes);
-
-/* Call now and then from one thread. Gives heap memory that evictions freed back to the system,
- * since blocks and rows cannot reuse it. */
-void budget_trim_heap(struct budget *budget);
 
 #endif

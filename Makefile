@@ -6,7 +6,8 @@ comma := ,
 BUILD ?= build$(if $(SANITIZE),/$(subst $(comma),-,$(SANITIZE)))
 
 PACKAGES := libevent_core libevent_extra libnghttp2 openssl libcurl libxxhash jansson yaml-0.1 expat
-CFLAGS ?= -O2 -g
+# Sanitized builds are much quicker with less optimising, and with only line numbers.
+CFLAGS ?= $(if $(SANITIZE),-O1 -g1,-O2 -g)
 WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes -Wvla \
             $(if $(WERROR),-Werror)
 SANITIZER_FLAGS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all \

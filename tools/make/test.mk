@@ -1,11 +1,12 @@
 # PYTEST_ARGS adds to pytest's command line, as in `make test PYTEST_ARGS="-k ranges"`.
 
-TEST_WORKERS ?= 2
+# The tests mostly wait, so more of them than cores run at once.
+TEST_WORKERS ?= 4
 PYTEST = NEARSHARD_BUILD=$(abspath $(BUILD)) $(PYTHON) -m pytest -ra $(PYTEST_ARGS)
 
 THREADED_UNIT_TESTS := $(patsubst %,$(BUILD)/tests/test_%,loader pins roster turns)
 
-.PHONY: test test-interop test-programs test-threads threaded-tests
+.PHONY: test test-interop test-programs test-threads threaded-programs threaded-tests
 
 test: ## Set up, build, and run the unit, model and end-to-end tests
 	@$(SETUP) test
@@ -19,13 +20,15 @@ test-interop: ## Test with real models, servers and clients (downloads the model
 	+@$(SUBMAKE) all
 	$(PYTEST) tests/interop
 
-# Optimising less and keeping only line numbers make the build quicker.
 test-threads: ## Run the tests that race most under ThreadSanitizer
 	@$(SETUP) test
 	+@TSAN_OPTIONS="halt_on_error=1 second_deadlock_stack=1 $$TSAN_OPTIONS" \
-	    $(SUBMAKE) threaded-tests SANITIZE=thread CFLAGS="-O1 -g1"
+	    $(SUBMAKE) threaded-tests SANITIZE=thread
 
-threaded-tests: $(BUILD)/nearshard $(BUILD)/tests/disk_faults.so $(THREADED_UNIT_TESTS)
+threaded-programs: $(BUILD)/nearshard $(BUILD)/tests/disk_faults.so $(THREADED_UNIT_TESTS)
+	@:
+
+threaded-tests: threaded-programs
 	@for test in $(THREADED_UNIT_TESTS); do $$test || exit; done
 	$(PYTEST) -n $(TEST_WORKERS) --maxschedchunk=1 @tests/threaded.txt
 

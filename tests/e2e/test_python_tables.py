@@ -182,6 +182,7 @@ FORKS = """
 import os, signal, sys, threading
 import nearshard
 table = nearshard.Table(sys.argv[1], "a", ca_file=sys.argv[2], retries=0)
+imported = set(sys.modules)
 expected, done = table[:].copy(), threading.Event()
 def check(row):
     assert (table[row] == expected[row]).all()
@@ -191,6 +192,7 @@ def work(row):
 threading.excepthook = lambda failure: os._exit(print(failure, flush=True) or 1)
 threads = [threading.Thread(target=work, args=(row,)) for row in range(int(sys.argv[3]))]
 for thread in threads:
+    thread.daemon = True
     thread.start()
 for row in range(10, 20):
     if (child := os.fork()) == 0:
@@ -201,6 +203,7 @@ for row in range(10, 20):
         os._exit(0)
     assert os.waitpid(child, 0)[1] == 0
 check(0)
+assert set(sys.modules) == imported, "a fork amid an import would leave the child hanging"
 done.set()
 for thread in threads:
     thread.join()

@@ -88,6 +88,9 @@ class Framework:
             raise InvalidError(f"framework must be 'np' or 'pt', not {name!r}")
         elif device != "cpu":
             raise InvalidError(f"device {device!r} needs framework='pt'")
+        else:
+            with contextlib.suppress(ImportError):  # Now, so that no fork falls amid the import.
+                importlib.import_module("ml_dtypes")
 
     def view_for(self, info: TensorInfo, shape: tuple[int, ...]) -> View:
         type_name = _NUMPY_TYPES.get(info.dtype) or _EXTRA_TYPES.get(info.dtype)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy import ma  # Not on first use: a fork amid an import leaves the child waiting for ever.
 from numpy.typing import NDArray
 
 from ._errors import InvalidError
@@ -11,7 +12,7 @@ from ._errors import InvalidError
 
 def plain_array(values: Any, what: str, dtype: Any = None) -> NDArray[Any]:
     """np.asarray() alone would take whatever lies under a mask for a value."""
-    if type(values) not in (np.ndarray, list) and np.ma.isMA(values) and np.ma.is_masked(values):
+    if type(values) not in (np.ndarray, list) and ma.isMA(values) and ma.is_masked(values):
         raise InvalidError(f"some of {what} are masked; fill them in or leave them out")
     try:
         return np.asarray(values, dtype)

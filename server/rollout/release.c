@@ -43,6 +43,12 @@ struct document *release_open(struct registry *registry, struct text name, struc
 {
     bool is_ready = registry_is_ready(registry);
     struct document *release = registry_resolve(registry, name);
+    /* Until it has caught up, an alias may be where it was before a rollback. */
+    if (!is_ready && !(release && text_equals(name, text_of(release->name)))) {
+        document_release(release);
+        error_set(err, ERROR_OVERLOAD, "this node is still learning the cluster's releases; retry");
+        return NULL;
+    }
     struct document *alias = release ? NULL : registry_find(registry, DOCUMENT_ALIAS, name);
     name.length = min_u64(name.length, DOCUMENT_NAME_MAX);
     if (alias)
@@ -50,8 +56,6 @@ struct document *release_open(struct registry *registry, struct text name, struc
                   "alias %s points to release %s, which this node does not know; retry, or if its "
                   "log reports a damaged file, warm that release again",
                   alias->name, alias_target(alias));
-    else if (!release && !is_ready)
-        error_set(err, ERROR_OVERLOAD, "this node is still learning the cluster's releases; retry");
     else if (!release)
         error_set(err, ERROR_NOT_FOUND,
                   "there is no release or alias '%.*s'; 'nearshard release list' shows them",

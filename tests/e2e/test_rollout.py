@@ -20,6 +20,7 @@ from support import (
     wait_until,
 )
 from support.loading import write_files
+from support.process import accepts_connections
 from support.releases import (
     INDEX,
     Model,
@@ -243,6 +244,29 @@ def test_a_node_that_is_down_is_named_and_catches_up(origin, etcd, start_cluster
     assert "n3" in operate(cluster[0], "alias", "prod", "--rollback").stderr
     etcd.stop()
     v1.assert_served(cluster[2].start(), "prod")
+
+
+def test_a_node_that_starts_serves_no_alias_before_it_has_asked(origin, etcd, start_cluster):
+    cluster = start_cluster(origin, etcd=etcd)
+    v1, _ = (Model(name, blocks=1).put(origin).warm(cluster[0]) for name in ("v1", "v2"))
+    operate(cluster[0], "alias", "prod", "v1")
+    operate(cluster[0], "alias", "prod", "v2")
+    late, others = cluster[2], [etcd, cluster[0], cluster[1]]
+    late.kill()
+    operate(cluster[0], "alias", "prod", "--rollback")
+    for server in others:
+        server.freeze()
+    [started] = in_parallel(lambda node: node.start(peer_timeout="30s"), [late])
+    try:
+        wait_until(lambda: accepts_connections(late.port))
+        with late.client() as client:
+            alias, release = (client.get(f"/v1/resolve/{name}") for name in ("prod", "v2"))
+    finally:
+        for server in others:
+            server.thaw()
+    started.result()
+    assert (alias.status, release.status) == (503, 200)
+    v1.assert_served(late, "prod")
 
 
 def test_an_alias_always_has_its_release_while_a_node_catches_up(

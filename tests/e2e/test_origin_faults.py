@@ -6,6 +6,7 @@ import random
 import threading
 import time
 from email.utils import formatdate
+from functools import partial
 
 import pytest
 
@@ -21,6 +22,16 @@ def first(count, fault, when=lambda _: True):
 
 def bulk(exchange):
     return exchange.start > 0
+
+
+def past_leftovers(ask):
+    """The first reply that is no 502. The rest of a reply that ran on may still be on its way, and
+    then spoils the next request on its connection."""
+    for _ in range(5):
+        reply = ask()
+        if reply.status != 502:
+            break
+    return reply
 
 
 @pytest.mark.parametrize("fault", PASSING_FAULTS)
@@ -124,7 +135,8 @@ def test_no_wrong_reply_becomes_a_row(origin, start_node):
         assert reply.status == 502 or reply.body == table.rows[ids].tobytes()
         node.settle()  # Or the next batch could join the other row's fill, which is also lied to.
         origin.hook = None
-        table.assert_rows(node, ids)
+        reply = past_leftovers(partial(node.post, f"/v1/rows{table.path}", {"ids": ids}))
+        assert reply.body == table.rows[ids].tobytes()
 
 
 def test_a_look_up_that_is_cut_is_never_taken_for_a_small_object(origin, start_node):
@@ -136,7 +148,7 @@ def test_a_look_up_that_is_cut_is_never_taken_for_a_small_object(origin, start_n
 
         assert outcome(node, path) in ((b"", False), (data, True)), name
         origin.hook = None
-        assert node.get(path).body == data
+        assert past_leftovers(partial(node.get, path)).body == data
 
 
 @pytest.mark.parametrize("preconditions", ["honoured", "ignored"])

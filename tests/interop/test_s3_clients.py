@@ -174,28 +174,43 @@ def test_copiers(desk, files, program, upload):
     assert "read-only" in desk.run("bash", "-c", command, fails=True)
 
 
-def test_runai_model_streamer(desk, files):
-    """Cold, warm, by an alias and unsigned: all in one process, since importing torch is slow."""
-    places = ("public/gpt2", "public/gpt2", make_alias(desk.node), "public/gpt2")
-    (recipe,) = recipes("Run:ai Model Streamer", "python", desk.node)
-    script = ["import os, safetensors.torch"]
-    for run, place in enumerate(places):
-        if run == 3:
-            script.append("os.environ['RUNAI_STREAMER_S3_UNSIGNED'] = '1'")
-        script.append(recipe.replace("models/gpt2", place))
-        script.append(f"safetensors.torch.save_file(tensors, '{run}')")
-    desk.run(sys.executable, "-c", "\n".join(script))
+def assert_one_copy(fetched, size):
+    """Ranges that share a chunk and arrive together may each fetch it."""
+    assert size <= fetched <= 1.02 * size
 
-    for run in range(len(places)):
-        assert_same_tensors(load_file(desk.cwd / str(run)), load(files[WEIGHTS]))
-    assert origin_bytes(desk.node) == sum(map(len, files.values())) + len(files[WEIGHTS])
+
+def test_runai_model_streamer(desk, files):
+    (recipe,) = recipes("Run:ai Model Streamer", "python", desk.node)
+
+    def stream(*runs):
+        """In one process, since importing torch is slow."""
+        script = ["import os, safetensors.torch"]
+        for run, (place, unsigned) in enumerate(runs):
+            script.append(f"os.environ['RUNAI_STREAMER_S3_UNSIGNED'] = '{unsigned:d}'")
+            script.append(recipe.replace("models/gpt2", place))
+            script.append(f"safetensors.torch.save_file(tensors, '{run}')")
+        desk.run(sys.executable, "-c", "\n".join(script))
+        for run in range(len(runs)):
+            assert_same_tensors(load_file(desk.cwd / str(run)), load(files[WEIGHTS]))
+            (desk.cwd / str(run)).unlink()
+
+    stream(("public/gpt2", False))
+    assert_one_copy(origin_bytes(desk.node), len(files[WEIGHTS]))
+
+    alias = make_alias(desk.node)
+    fetched = origin_bytes(desk.node)
+    stream(("public/gpt2", False), (alias, False), ("public/gpt2", True))
+    assert origin_bytes(desk.node) == fetched
 
 
 def test_aria2(desk, files):
+    fetched = []
     for _ in range(2):
         desk.follow("Downloaders", place="public/gpt2")
         assert (desk.cwd / WEIGHTS).read_bytes() == files[WEIGHTS]
-        assert origin_bytes(desk.node) == len(files[WEIGHTS])
+        fetched.append(origin_bytes(desk.node))
+    assert_one_copy(fetched[0], len(files[WEIGHTS]))
+    assert fetched[1] == fetched[0]
     assert desk.node.metric("replies_total", status="4xx") == 0
 
 

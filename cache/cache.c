@@ -22,7 +22,7 @@ static void keep_house(struct timer *timer)
 {
     struct cache *cache = CONTAINER_OF(timer, struct cache, housekeeping);
     budget_settle(&cache->budget);
-    heap_trim_if_grown(&cache->heap, &cache->budget);
+    heap_trim_if_due(&cache->heap, &cache->budget);
     timer_start(timer, HOUSEKEEPING_MS);
 }
 

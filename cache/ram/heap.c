@@ -9,6 +9,7 @@
 #include "base/clock.h"
 
 #define LOOK_INTERVAL_MS 250
+#define SHRINKAGE_MOST (16 * MIB)
 #define GROWTH_LEAST (4 * MIB)
 #define GROWTH_MOST (32 * MIB)
 
@@ -29,21 +30,34 @@ static bool measure_excess(const struct budget *budget, int64_t *excess)
     return true;
 }
 
-void heap_trim_if_grown(struct heap_watch *watch, const struct budget *budget)
+/* Blocks and rows take the room that evictions make in the budget, but cannot reuse the pages. */
+static bool has_shrunk(struct heap_watch *watch, const struct budget *budget)
+{
+    uint64_t used =
+        budget->used[RAM_SMALL] + budget->used[RAM_METADATA] + budget->used[RAM_REPLIES];
+    bool shrunk = watch->peak > used + SHRINKAGE_MOST;
+    watch->peak = shrunk ? used : max_u64(watch->peak, used);
+    return shrunk;
+}
+
+static bool has_crept(struct heap_watch *watch, const struct budget *budget, uint64_t now)
+{
+    int64_t excess;
+    if (now < watch->next_look || !measure_excess(budget, &excess))
+        return false;
+    watch->next_look = now + LOOK_INTERVAL_MS;
+    if (excess < watch->least_excess)
+        watch->least_excess = excess;
+    uint64_t allowed = min_u64(max_u64(budget->limit / 32, GROWTH_LEAST), GROWTH_MOST);
+    return excess - watch->least_excess > (int64_t)allowed;
+}
+
+void heap_trim_if_due(struct heap_watch *watch, const struct budget *budget)
 {
     uint64_t began = clock_ms();
-    if (began < watch->next_look)
+    if (!has_shrunk(watch, budget) && !has_crept(watch, budget, began))
         return;
-    watch->next_look = began + LOOK_INTERVAL_MS;
-    int64_t excess;
-    if (!measure_excess(budget, &excess))
-        return;
-    int64_t allowed = (int64_t)min_u64(max_u64(budget->limit / 32, GROWTH_LEAST), GROWTH_MOST);
-    if (excess - watch->least_excess > allowed) {
-        malloc_trim(0);
-        watch->next_look += 100 * min_u64(clock_ms() - began, SECOND_MS);
-        measure_excess(budget, &watch->least_excess);
-    } else if (excess < watch->least_excess) {
-        watch->least_excess = excess;
-    }
+    malloc_trim(0);
+    watch->next_look = began + LOOK_INTERVAL_MS + 100 * min_u64(clock_ms() - began, SECOND_MS);
+    measure_excess(budget, &watch->least_excess);
 }

@@ -1,7 +1,7 @@
 # PYTEST_ARGS adds to pytest's command line, as in `make test PYTEST_ARGS="-k ranges"`.
 
 # The tests mostly wait, so more of them than cores run at once.
-TEST_WORKERS ?= 4
+TEST_WORKERS ?= 3
 PYTEST = NEARSHARD_BUILD=$(abspath $(BUILD)) $(PYTHON) -m pytest -ra $(PYTEST_ARGS)
 
 THREADED_UNIT_TESTS := $(patsubst %,$(BUILD)/tests/test_%,loader pins roster turns)

@@ -32,8 +32,10 @@ static bool same_disks(const struct disk_list *a, const struct disk_list *b)
 {
     bool same = a->count == b->count;
     for (size_t i = 0; same && i < a->count; i++)
-        same =
-            same_string(a->items[i].path, b->items[i].path) && a->items[i].size == b->items[i].size;
+        same = same_string(a->items[i].path, b->items[i].path) &&
+               a->items[i].size == b->items[i].size &&
+               a->items[i].is_capacity == b->items[i].is_capacity &&
+               a->items[i].daily_writes == b->items[i].daily_writes;
     return same;
 }
 

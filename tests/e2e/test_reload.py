@@ -164,6 +164,14 @@ def test_bad_settings_change_nothing(start, origin, certificates, tmp_path):
     assert (node.metric("reload_failed"), node.metric("settings_awaiting_restart")) == (0, 1)
 
 
+def test_a_disk_of_another_class_or_budget_needs_a_restart(start, origin, tmp_path):
+    disk = f"{tmp_path}/cache:64MiB"
+    node = start({"disk": None}, origin={"m": origin}, disk=[disk])
+    for change in ("capacity", "1GiB/day"):
+        said = reload(node, origin={"m": origin}, disk=[f"{disk}:{change}"])
+        assert "the setting disk has changed, and that needs a restart" in said
+
+
 def test_a_kept_warm_path_follows_its_origin_and_holds_on_to_it(start, origin, tmp_path):
     origin.put("a", b"first")
     write_file(tmp_path / "folder" / "a", b"other")

@@ -6,7 +6,7 @@ PYTEST = NEARSHARD_BUILD=$(abspath $(BUILD)) $(PYTHON) -m pytest -ra $(PYTEST_AR
 
 THREADED_UNIT_TESTS := $(patsubst %,$(BUILD)/tests/test_%,loader pins roster turns)
 
-.PHONY: test test-interop test-programs test-threads threaded-programs threaded-tests
+.PHONY: test test-deploy test-interop test-programs test-threads threaded-programs threaded-tests
 
 test: ## Set up, build, and run the unit, model and end-to-end tests
 	@$(SETUP) test
@@ -19,6 +19,11 @@ test-interop: ## Test with real models, servers and clients (downloads the model
 	@$(SETUP) interop
 	+@$(SUBMAKE) all
 	$(PYTEST) tests/interop
+
+test-deploy: ## Check what is in deploy/ with the real tools, and run nodes from it
+	@$(SETUP) deploy
+	+@$(SUBMAKE) all
+	$(PYTEST) -n $(TEST_WORKERS) --maxschedchunk=1 tests/deploy
 
 test-threads: ## Run the tests that race most under ThreadSanitizer
 	@$(SETUP) test

@@ -12,9 +12,22 @@ WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prot
             $(if $(WERROR),-Werror)
 SANITIZER_FLAGS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all \
                    -fno-omit-frame-pointer)
+
+# The user's flags come after these, and so can undo each. Fortifying needs the optimiser, hides
+# calls from the sanitizers, and is left to a distribution that chooses a level itself.
+accepted = $(foreach flag,$(1),$(shell $(CC) -Werror $(flag) -fsyntax-only -x c /dev/null \
+           2>/dev/null && echo $(flag)))
+OPTIMISING := $(filter-out -O0,$(lastword $(filter -O%,$(CFLAGS))))
+FORTIFY := $(if $(OPTIMISING),$(if $(SANITIZE)$(findstring _FORTIFY_SOURCE,$(CPPFLAGS) $(CFLAGS)),, \
+           -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2))
+HARDENING := -fstack-protector-strong $(FORTIFY) $(call accepted,-fstack-clash-protection \
+             -fcf-protection=full -mbranch-protection=standard)
+
 ALL_CPPFLAGS = -I. -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -DNEARSHARD_VERSION='"$(VERSION)"' \
                $(PACKAGE_CFLAGS) $(CPPFLAGS)
-ALL_CFLAGS = -std=c17 -pthread -fPIC -fvisibility=hidden $(WARNINGS) $(SANITIZER_FLAGS) $(CFLAGS)
+ALL_CFLAGS = -std=c17 -pthread -fPIC -fvisibility=hidden $(WARNINGS) $(HARDENING) \
+             $(SANITIZER_FLAGS) $(CFLAGS)
+ALL_LDFLAGS = -Wl,-z,relro,-z,now,-z,noexecstack $(LDFLAGS)
 PACKAGE_CFLAGS := $(shell pkg-config --cflags $(PACKAGES) 2>/dev/null)
 LIBS = $(shell pkg-config --libs $(PACKAGES)) -lhttp_parser -lm
 
@@ -46,7 +59,7 @@ $(BUILD)/core.a: $(CORE_OBJECTS)
 	$(AR) qcs $@ $^
 
 $(BUILD)/nearshard: $(COMMAND_OBJECTS) $(BUILD)/core.a
-	$(CC) $(ALL_CFLAGS) $(LDFLAGS) $^ $(LIBS) -o $@
+	$(CC) $(ALL_CFLAGS) -pie $(ALL_LDFLAGS) $^ $(LIBS) -o $@
 
 $(BUILD)/tests/%: $(BUILD)/obj/tests/unit/%.o $(BUILD)/core.a
 	@mkdir -p $(@D)

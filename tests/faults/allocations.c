@@ -78,3 +78,22 @@ int __wrap_asprintf(char **out, const char *format, ...)
     va_end(args);
     return length;
 }
+
+/* What _FORTIFY_SOURCE calls in place of those two. */
+
+int __wrap___vasprintf_chk(char **out, int level, const char *format, va_list args);
+int __wrap___vasprintf_chk(char **out, int level, const char *format, va_list args)
+{
+    (void)level;
+    return __wrap_vasprintf(out, format, args);
+}
+
+int __wrap___asprintf_chk(char **out, int level, const char *format, ...);
+int __wrap___asprintf_chk(char **out, int level, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    int length = __wrap___vasprintf_chk(out, level, format, args);
+    va_end(args);
+    return length;
+}

@@ -171,6 +171,13 @@ char *realpath(const char *name, char *out)
     return fails("stat", AT_FDCWD, name) ? NULL : NEXT(realpath)(name, out);
 }
 
+/* What _FORTIFY_SOURCE calls in its place. */
+char *__realpath_chk(const char *name, char *out, size_t room);
+char *__realpath_chk(const char *name, char *out, size_t room)
+{
+    return fails("stat", AT_FDCWD, name) ? NULL : NEXT(__realpath_chk)(name, out, room);
+}
+
 FILE *fopen64(const char *name, const char *mode)
 {
     return fails("open", AT_FDCWD, name) ? NULL : NEXT(fopen64)(name, mode);

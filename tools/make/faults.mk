@@ -3,6 +3,6 @@
 
 FAULT_OBJECTS = $(call objects_of,tests/faults/allocations.c)
 FAULT_WRAPPED := malloc calloc realloc reallocarray aligned_alloc posix_memalign strdup strndup \
-                 asprintf vasprintf mmap64 pthread_create eventfd
+                 asprintf vasprintf __asprintf_chk __vasprintf_chk mmap64 pthread_create eventfd
 FAULT_LIBS = $(FAULT_WRAPPED:%=-Wl,--wrap=%) -l:libjansson.a -l:libyaml.a -l:libexpat.a \
              $(filter-out -ljansson -lyaml -lexpat,$(LIBS))

@@ -29,7 +29,7 @@ $(BUILD)/libnearshard.a: $(BUILD)/obj/library.o
 	$(AR) qcs $@ $^
 
 $(BUILD)/$(LIBRARY_SONAME): $(BUILD)/obj/library.o
-	$(CC) $(ALL_CFLAGS) $(LDFLAGS) -shared -Wl,-soname,$(LIBRARY_SONAME) \
+	$(CC) $(ALL_CFLAGS) $(ALL_LDFLAGS) -shared -Wl,-soname,$(LIBRARY_SONAME) \
 	    $(if $(SANITIZE),,-Xlinker --no-undefined) $^ \
 	    $(shell pkg-config --libs $(LIBRARY_PACKAGES)) -lm -o $@
 

@@ -67,6 +67,10 @@
     X(EVICTIONS_ROWS, counter, "evictions_total", "tier=\"rows\"", "") \
     X(EVICTIONS_DISK, counter, "evictions_total", "tier=\"disk\"", "") \
     X(FILLS, gauge, "fills", "", "Reads from a disk, peer or origin that are queued or running") \
+    X(WAITING_DISK, gauge, "waiting", "for=\"disk\"", "Fills and look-ups that are queued or running there; for clients, connections that cannot send faster than the other end takes") \
+    X(WAITING_PEER, gauge, "waiting", "for=\"peer\"", "") \
+    X(WAITING_ORIGIN, gauge, "waiting", "for=\"origin\"", "") \
+    X(WAITING_CLIENT, gauge, "waiting", "for=\"client\"", "") \
     X(FILLS_THROTTLED, gauge, "fills_throttled", "", "Fills that an origin's bulk_rate is holding back") \
     X(OVERLOADS, counter, "overloads_total", "", "Reads refused because a queue was at max_queued_reads") \
     X(READERS_YIELDED, counter, "readers_yielded_total", "", "Times that bytes held for a slow client were let go of, to be read again") \

@@ -36,6 +36,14 @@ static atomic_size_t *tally_of(const struct fill_state *state)
     return &backlog_of(state->fill.version, &state->plan)->reads[state->plan.priority];
 }
 
+static void count_waiting(enum tier tier, int delta)
+{
+    metric_add(tier == TIER_ORIGIN ? METRIC_WAITING_ORIGIN
+               : tier == TIER_PEER ? METRIC_WAITING_PEER
+                                   : METRIC_WAITING_DISK,
+               delta);
+}
+
 bool fill_is_crowded(const struct version *version, const struct fill_plan *plan)
 {
     return backlog_is_full(backlog_of(version, plan), plan->priority, version->cache->settings);
@@ -69,6 +77,7 @@ struct fill *fill_create(struct piece *piece, const struct fill_plan *plan)
     piece->is_foreign = !plan->is_owned;
     ++*tally_of(state);
     metric_add(METRIC_FILLS, 1);
+    count_waiting(piece->tier, 1);
     return &state->fill;
 }
 
@@ -77,13 +86,18 @@ void fill_discard(struct fill *fill)
     struct fill_state *state = state_of(fill);
     --*tally_of(state);
     metric_add(METRIC_FILLS, -1);
+    count_waiting(state->piece->tier, -1);
     piece_release(state->piece);
     free(state);
 }
 
 void fill_set_tier(struct fill *fill, enum tier tier)
 {
-    state_of(fill)->piece->tier = (uint8_t)tier;
+    enum tier former = atomic_exchange(&state_of(fill)->piece->tier, (uint8_t)tier);
+    if (former != tier) {
+        count_waiting(former, -1);
+        count_waiting(tier, 1);
+    }
 }
 
 void fill_write(struct fill *fill, uint64_t offset, const uint8_t *data, size_t length)

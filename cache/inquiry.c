@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/log.h"
+#include "base/metrics.h"
 #include "cache/disk/store.h"
 #include "cache/parts.h"
 #include "cache/piece.h"
@@ -62,12 +63,20 @@ struct inquiry *inquiry_create(struct catalog_entry *entry, enum lookup_lane lan
     return inquiry;
 }
 
+static enum metric waiting_metric(const struct inquiry *inquiry)
+{
+    return inquiry->is_for_disk              ? METRIC_WAITING_DISK
+           : inquiry->lane == LANE_FORWARDED ? METRIC_WAITING_PEER
+                                             : METRIC_WAITING_ORIGIN;
+}
+
 /* Applies the outcome to the entry, under its lock. Returns an object that is no longer current. */
 typedef struct object *entry_change(struct catalog_entry *entry, struct inquiry *inquiry);
 
 static void conclude(struct inquiry *inquiry, enum inquiry_state state, entry_change *change)
 {
     approach_to(inquiry->lookup.origin)->lookups.reads[PRIORITY_URGENT]--;
+    metric_add(waiting_metric(inquiry), -1);
     struct object *former = NULL;
     /* A shared inquiry keeps its entry alive, so only a private or purged one can miss it. */
     struct catalog_entry *entry = catalog_lock(inquiry->lookup.origin, inquiry->lookup.path);
@@ -109,6 +118,7 @@ void inquiry_start(struct inquiry *inquiry)
     struct backlog *backlog = &approach_to(lookup->origin)->lookups;
     bool is_crowded = backlog_is_full(backlog, PRIORITY_URGENT, cache->settings);
     backlog->reads[PRIORITY_URGENT]++;
+    metric_add(waiting_metric(inquiry), 1);
     if (is_crowded) {
         backlog_refuse("look-ups at the origin", cache->settings, &inquiry->failure);
         conclude(inquiry, INQUIRY_FAILED, NULL);

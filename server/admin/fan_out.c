@@ -122,10 +122,10 @@ static bool is_called(const struct view_entry *entry, const char *id)
 
 /* `outcomes` and `branches` have room for the whole view. */
 static void call_view(struct node *node, const struct view *view, const char *id,
-                      operation_function *function, json_t *arguments, struct outcomes *outcomes,
-                      struct branch *branches)
+                      operation_function *function, json_t *arguments, uint64_t limit_ms,
+                      struct outcomes *outcomes, struct branch *branches)
 {
-    struct fan_out fan_out = {node, clock_ms() + OPERATION_TIMEOUT_MS, PTHREAD_MUTEX_INITIALIZER,
+    struct fan_out fan_out = {node, clock_ms() + limit_ms, PTHREAD_MUTEX_INITIALIZER,
                               PTHREAD_COND_INITIALIZER, 0};
     struct buffer request = {0};
     struct error failure;
@@ -161,7 +161,7 @@ static void call_view(struct node *node, const struct view *view, const char *id
 /* With an id, only that member is called. */
 static struct outcomes *call_members(struct node *node, const char *id,
                                      operation_function *function, json_t *arguments,
-                                     struct error *err)
+                                     uint64_t limit_ms, struct error *err)
 {
     struct view *view = node->cluster ? cluster_view(node->cluster) : NULL;
     size_t most = view && !id ? view->count : 1;
@@ -172,7 +172,7 @@ static struct outcomes *call_members(struct node *node, const char *id,
         free(outcomes);
         outcomes = NULL;
     } else if (view) {
-        call_view(node, view, id, function, arguments, outcomes, branches);
+        call_view(node, view, id, function, arguments, limit_ms, outcomes, branches);
     } else if (!id || strcmp(id, operation_node_id(node)) == 0) {
         struct outcome *own = &outcomes->items[outcomes->count++];
         text_copy(text_of(operation_node_id(node)), own->id, sizeof own->id);
@@ -187,13 +187,20 @@ static struct outcomes *call_members(struct node *node, const char *id,
 struct outcomes *operation_call_all(struct node *node, operation_function *function,
                                     json_t *arguments, struct error *err)
 {
-    return call_members(node, NULL, function, arguments, err);
+    return call_members(node, NULL, function, arguments, OPERATION_TIMEOUT_MS, err);
+}
+
+struct outcomes *operation_call_all_within(struct node *node, operation_function *function,
+                                           json_t *arguments, uint64_t limit_ms, struct error *err)
+{
+    return call_members(node, NULL, function, arguments, limit_ms, err);
 }
 
 json_t *operation_call(struct node *node, const char *id, operation_function *function,
                        json_t *arguments, struct error *err)
 {
-    struct outcomes *outcomes = call_members(node, id, function, arguments, err);
+    struct outcomes *outcomes =
+        call_members(node, id, function, arguments, OPERATION_TIMEOUT_MS, err);
     if (!outcomes)
         return NULL;
     json_t *result = json_incref(outcomes->items[0].result);

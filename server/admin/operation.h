@@ -60,6 +60,9 @@ struct outcomes {
  * node alone has one outcome. The caller frees the result; NULL, with err, if memory runs out. */
 struct outcomes *operation_call_all(struct node *node, operation_function *function,
                                     json_t *arguments, struct error *err);
+/* The same, with a limit of the caller's in place of OPERATION_TIMEOUT_MS. */
+struct outcomes *operation_call_all_within(struct node *node, operation_function *function,
+                                           json_t *arguments, uint64_t limit_ms, struct error *err);
 /* Accepts NULL. */
 void outcomes_free(struct outcomes *outcomes);
 

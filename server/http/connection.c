@@ -368,6 +368,13 @@ static bool waits_for_cache(const struct connection *connection)
     return connection->parking && connection->parking->is_waiting;
 }
 
+bool connection_waits_for_client(const struct connection *connection)
+{
+    const struct protocol *protocol = connection->protocol;
+    return (connection->writing && !poll_socket(connection, POLLOUT)) ||
+           (protocol && protocol->lacks_credit && protocol->lacks_credit(connection));
+}
+
 static bool was_reset(const struct connection *connection)
 {
     return poll_socket(connection, 0) != 0;

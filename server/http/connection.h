@@ -28,6 +28,8 @@ struct protocol {
     /* Frees the state and its requests. */
     void (*close)(struct connection *connection);
     size_t window; /* Output that is queued at a time, which a stalled client holds. */
+    /* Whether a reply has bytes that the client's flow control holds back. May be NULL. */
+    bool (*lacks_credit)(const struct connection *connection);
 };
 
 extern const struct protocol http1_protocol, http2_protocol;
@@ -85,6 +87,9 @@ void connection_open(struct worker *worker, int fd, const union socket_address *
 void connection_serve(struct connection *connection, bool readable);
 void connection_check(struct connection *connection);
 void connection_cut_off(struct connection *connection);
+
+/* Whether it has more to send than the network or the client takes. */
+bool connection_waits_for_client(const struct connection *connection);
 
 /* Has the protocol's advance() called soon. */
 void connection_schedule(struct connection *connection);

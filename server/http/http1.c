@@ -374,5 +374,5 @@ static void check_http1(struct connection *connection)
     }
 }
 
-const struct protocol http1_protocol = {open_http1, advance_http1, check_http1, close_http1,
-                                        WINDOW};
+const struct protocol http1_protocol = {open_http1,  advance_http1, check_http1,
+                                        close_http1, WINDOW,        NULL};

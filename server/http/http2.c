@@ -471,6 +471,20 @@ static bool is_starved_of_window(const struct http2 *http2, const struct exchang
             worker_has_passed(worker, http2->data_ms, timeout));
 }
 
+static bool lacks_credit(const struct connection *connection)
+{
+    struct http2 *http2 = connection->http2;
+    LIST_EACH (link, &http2->exchanges) {
+        const struct exchange *exchange = CONTAINER_OF(link, struct exchange, link);
+        if (exchange->left > 0 && !exchange->waiting && !exchange->stream.was_reset &&
+            (nghttp2_session_get_remote_window_size(http2->session) <= 0 ||
+             nghttp2_session_get_stream_remote_window_size(http2->session, exchange->stream.id) <=
+                 0))
+            return true;
+    }
+    return false;
+}
+
 static void check_stream(struct connection *connection, struct exchange *exchange)
 {
     struct http2 *http2 = connection->http2;
@@ -583,5 +597,5 @@ static bool open_http2(struct connection *connection)
     return true;
 }
 
-const struct protocol http2_protocol = {open_http2, advance_http2, check_http2, close_http2,
-                                        WINDOW};
+const struct protocol http2_protocol = {open_http2,  advance_http2, check_http2,
+                                        close_http2, WINDOW,        lacks_credit};

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/metrics.h"
 #include "server/http/connection.h"
 #include "server/http/exchange.h"
 
@@ -57,6 +58,15 @@ static void start_sweep(struct worker *worker)
     timer_start(&worker->sweep, min_u64(divide_up(shortest, 4), slowest));
 }
 
+static void count_held_back(struct worker *worker)
+{
+    int64_t count = 0;
+    LIST_EACH (link, &worker->connections)
+        count += connection_waits_for_client(CONTAINER_OF(link, struct connection, link));
+    metric_add(METRIC_WAITING_CLIENT, count - worker->held_back);
+    worker->held_back = count;
+}
+
 static void sweep(struct timer *timer)
 {
     struct worker *worker = CONTAINER_OF(timer, struct worker, sweep);
@@ -69,6 +79,7 @@ static void sweep(struct timer *timer)
     }
     LIST_EACH (link, &worker->connections)
         connection_check(CONTAINER_OF(link, struct connection, link));
+    count_held_back(worker);
     start_sweep(worker);
 }
 

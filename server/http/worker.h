@@ -41,6 +41,7 @@ struct worker {
     uint64_t short_reply_ms; /* When the last one was sent. */
     struct timer sweep;      /* One timer checks every timeout, so requests never touch one. */
     uint64_t now_ms;         /* When the current piece of work began. */
+    int64_t held_back;       /* Connections that waited for their client at the last sweep. */
     bool draining;
     uint64_t drain_began_ms;
 

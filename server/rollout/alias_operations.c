@@ -35,21 +35,28 @@ static bool check_coverage(struct node *node, const struct document *release, bo
 {
     struct coverage coverage;
     if (!release_check_origins(release, err) ||
-        !coverage_check(node, release->plan, &coverage, err))
+        !coverage_await(node, release->plan, may_lack_copies, &coverage, err))
         return false;
     json_decref(coverage.report);
     char size[UNIT_TEXT_SIZE];
+    uint64_t lacking = may_lack_copies ? coverage.missing_bytes : coverage.short_bytes;
+    if (lacking == 0)
+        return true;
+    if (coverage.is_checking)
+        return error_set(err, ERROR_OVERLOAD,
+                         "release %s is still being read back after a node's start, with %s to go; "
+                         "try again when 'nearshard release show %s' has no node checking",
+                         release->name, size_describe(lacking, size), release->name);
     if (coverage.missing_bytes > 0)
         return error_set(err, ERROR_INVALID,
                          "release %s is degraded: no node that answers has verified %s of it; see "
                          "'nearshard release show %s'",
                          release->name, size_describe(coverage.missing_bytes, size), release->name);
-    return coverage.short_bytes == 0 || may_lack_copies ||
-           error_set(
-               err, ERROR_INVALID,
-               "release %s can be read whole, but is degraded: some of it has too few copies. "
-               "Wait for the repair, or add --allow-degraded",
-               release->name);
+    return error_set(
+        err, ERROR_INVALID,
+        "release %s can be read whole, but is degraded: some of it has too few copies. "
+        "Wait for the repair, or add --allow-degraded",
+        release->name);
 }
 
 /* What the operator asks for. With neither a release nor a deletion it is a rollback. */

@@ -38,6 +38,7 @@ struct coverage {
     uint64_t short_bytes;   /* With too few verified copies, or none. */
     uint64_t missing_bytes; /* With none on any member that answered. */
     bool survives_one_loss; /* Every byte is verified on two members. */
+    bool is_checking;       /* A member has just started, and is still reading its share back. */
     /* What keeps it from completing, if a node has failed; else of kind ERROR_NONE. */
     struct error failure;
     /* Trying again is unlikely to help: the origin has changed, has lost the file or refuses it,
@@ -45,10 +46,10 @@ struct coverage {
     bool is_stuck;
     /* The caller's, to release:
      *   {"complete": bool, "bytes", "copies", "short_bytes", "missing_bytes", "survives_one_loss",
-     *    "short": ranges, "missing": ranges, "error": text or null, "nodes": [{"node": id,
-     *    "state": "complete", "warming", "failing", "reserved", "unknown" (it lacks the plan) or
-     *    "unreachable", "ring": digest, "bytes", "verified_bytes", "handing_over_bytes",
-     *    "missing": ranges, "error": text or null}]}
+     *    "checking": bool, "short": ranges, "missing": ranges, "error": text or null, "nodes":
+     *    [{"node": id, "state": "complete", "checking", "warming", "failing", "reserved", "unknown"
+     *    (it lacks the plan) or "unreachable", "ring": digest, "bytes", "verified_bytes",
+     *    "handing_over_bytes", "missing": ranges, "error": text or null}]}
      * Ranges are [{"path", "offset", "length"}], the first 100. The last two kinds of node have
      * zeros and no ranges. */
     json_t *report;
@@ -57,6 +58,11 @@ struct coverage {
 /* False, with err, only if memory runs out. */
 bool coverage_check(struct node *node, const struct plan *plan, struct coverage *out,
                     struct error *err);
+/* The same, for a verdict: while copies are short and a member is checking, it waits for up to 20
+ * s, or warm_timeout if that is less. With `may_lack_copies` it waits only while bytes are missing.
+ */
+bool coverage_await(struct node *node, const struct plan *plan, bool may_lack_copies,
+                    struct coverage *out, struct error *err);
 /* What it makes of the reports, without I/O. False if memory runs out. */
 bool coverage_judge(const struct census *census, const struct plan *plan, struct coverage *out);
 

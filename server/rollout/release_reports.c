@@ -75,10 +75,11 @@ static json_t *name_aliases(const struct documents *documents, const char *relea
 
 /* Asks every member what it holds. */
 static json_t *describe(struct node *node, const struct documents *documents,
-                        const struct document *release, struct error *err)
+                        const struct document *release, bool waits, struct error *err)
 {
     struct coverage coverage;
-    if (!coverage_check(node, release->plan, &coverage, err))
+    if (!(waits ? coverage_await(node, release->plan, false, &coverage, err)
+                : coverage_check(node, release->plan, &coverage, err)))
         return NULL;
     struct error problem;
     bool is_served = release_check_origins(release, &problem);
@@ -103,7 +104,7 @@ json_t *releases_get(struct node *node, json_t *arguments, struct error *err)
     json_t *releases = json_array();
     for (size_t i = 0; releases && i < documents->count; i++)
         if (documents->items[i]->kind == DOCUMENT_RELEASE && !documents->items[i]->is_deleted)
-            releases = append(releases, describe(node, documents, documents->items[i], err));
+            releases = append(releases, describe(node, documents, documents->items[i], false, err));
     documents_release(documents);
     return json_pack("{s:o}", "releases", releases);
 }
@@ -117,7 +118,8 @@ json_t *release_get(struct node *node, json_t *arguments, struct error *err)
     if (!release)
         return NULL;
     struct documents *documents = registry_documents(node->registry);
-    json_t *reply = describe(node, documents, release, err);
+    bool waits = json_object_get(arguments, "wait") != NULL;
+    json_t *reply = describe(node, documents, release, waits, err);
     reply = with(reply, "alias", strcmp(name, release->name) ? json_string(name) : json_null());
     reply = with(reply, "lineage", json_deep_copy(release->fields));
     reply = with(reply, "files", describe_files(release->plan));

@@ -2,10 +2,11 @@
 
 import shutil
 
-from test_gate import gate
+from test_gate import LIGHT, gate
 
-from support import reserve_port, wait_until
-from support.releases import CONFIGURATION, INDEX, Model, await_state, operate, report
+from support import files_under, in_parallel, reserve_port, wait_until
+from support.disk_faults import HANG, DiskFaults
+from support.releases import CONFIGURATION, INDEX, Model, await_state, operate, refusal, report
 
 
 def test_a_release_must_survive_the_loss_of_a_node(origin, start_cluster):
@@ -29,6 +30,30 @@ def test_one_copy_must_be_allowed_and_the_name_must_exist(origin, node):
     assert checks["redundancy"]["result"] == "info"
     assert checks["complete"]["detail"].startswith("v1")
     assert "no release" in gate(node, "v9", fails=["complete", "reads"])["complete"]["detail"]
+
+
+def test_the_gate_and_a_switch_wait_for_the_read_back_after_a_start(origin, start_node, tmp_path):
+    faults = DiskFaults(tmp_path)
+    node = start_node(origin, env=faults.env, disk_timeout="1h")
+    Model("v1").put(origin).warm(node)
+    node.stop()
+    faults.add(files_under(node.disk / "segments")[0], HANG, "sync")
+    try:
+        node.start(warm_timeout="100ms")
+        assert "still being read back" in refusal(node, "alias", "prod", "v1")
+        checks = gate(node, "v1", "--allow-single-copy", fails=["complete"])
+        assert "still reading it back" in checks["complete"]["detail"]
+        assert report(node, "release", "show", "v1")["status"]["nodes"][0]["state"] == "checking"
+        node.kill()
+
+        node.start(warm_timeout="1m")
+        commands = [("alias", "prod", "v1"), ("gate", "v1", "--allow-single-copy", *LIGHT)]
+        running = in_parallel(lambda command: operate(node, *command), commands)
+        wait_until(lambda: node.log.count("a command waits") == 4, "both commands to wait")
+    finally:
+        faults.clear()
+    for command in running:
+        command.result()
 
 
 def test_digests_here_and_in_other_regions(origin, start_node, tmp_path):

@@ -9,7 +9,7 @@ from safetensors.numpy import save
 from support import wait_until
 from support.disk_faults import HANG, DiskFaults
 from support.loading import sharded, tensor
-from support.releases import INDEX, operate, report
+from support.releases import INDEX, await_state, operate, report
 from support.warming import jobs
 
 HOT = list(range(3, 4000, 37))
@@ -120,7 +120,7 @@ def test_a_switch_happens_though_its_hot_rows_never_come(start_node, origin, tmp
         origin.put(f"v{seed}/t.safetensors", save({"a": table(seed)}))
         operate(node, "warm", f"m/v{seed}/t.safetensors", "--release", f"v{seed}")
     operate(node, "alias", "prod", "v1")
-    node.restart()
+    await_state(node.restart(), "v2")  # Or the disk would hang in the read-back.
     path = "releases/prod/t.safetensors"
     misses_in(node, path, table(1))
 

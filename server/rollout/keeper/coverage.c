@@ -1,10 +1,14 @@
 #include "server/rollout/coverage.h"
-#include "base/json_text.h"
 
+#include "base/json_text.h"
+#include "base/log.h"
 #include "cache/disk/format.h"
+#include "config/settings.h"
 #include "server/rollout/keeper/census.h"
 
 #define RANGES_MAX 100
+#define CHECKING_WAIT_MS (20 * SECOND_MS)
+#define CHECKING_POLL_MS 100
 
 static struct outcomes *ask_for_room(struct node *node, const struct plan *plan, bool is_dry_run,
                                      struct error *err)
@@ -196,6 +200,16 @@ static void find_failure(const struct outcomes *reports, struct coverage *out)
     }
 }
 
+static bool is_any_checking(const struct outcomes *reports)
+{
+    for (size_t i = 0; i < reports->count; i++) {
+        const json_t *state = json_object_get(reports->items[i].result, "state");
+        if (text_equals(text_of(json_string_value(state)), TEXT("checking")))
+            return true;
+    }
+    return false;
+}
+
 bool coverage_judge(const struct census *census, const struct plan *plan, struct coverage *out)
 {
     *out = (struct coverage){
@@ -216,15 +230,16 @@ bool coverage_judge(const struct census *census, const struct plan *plan, struct
         }
         out->survives_one_loss &= census->holders[i] >= 2;
     }
+    out->is_checking = is_any_checking(census->reports);
     if (out->state != COVERAGE_COMPLETE)
         find_failure(census->reports, out);
-    out->report =
-        json_pack("{sb sI si sI sI sb so so so so}", "complete", out->state == COVERAGE_COMPLETE,
-                  "bytes", (json_int_t)plan->bytes, "copies", (int)out->copies, "short_bytes",
-                  (json_int_t)out->short_bytes, "missing_bytes", (json_int_t)out->missing_bytes,
-                  "survives_one_loss", out->survives_one_loss, "short",
-                  ranges_to_json(&short_of_copies, plan), "missing", ranges_to_json(&missing, plan),
-                  "error", failure_to_json(&out->failure), "nodes", nodes_to_json(census, plan));
+    out->report = json_pack(
+        "{sb sI si sI sI sb sb so so so so}", "complete", out->state == COVERAGE_COMPLETE, "bytes",
+        (json_int_t)plan->bytes, "copies", (int)out->copies, "short_bytes",
+        (json_int_t)out->short_bytes, "missing_bytes", (json_int_t)out->missing_bytes,
+        "survives_one_loss", out->survives_one_loss, "checking", out->is_checking, "short",
+        ranges_to_json(&short_of_copies, plan), "missing", ranges_to_json(&missing, plan), "error",
+        failure_to_json(&out->failure), "nodes", nodes_to_json(census, plan));
     return out->report != NULL;
 }
 
@@ -237,4 +252,20 @@ bool coverage_check(struct node *node, const struct plan *plan, struct coverage 
               (coverage_judge(&census, plan, out) || error_no_memory(err));
     census_free(&census);
     return ok;
+}
+
+bool coverage_await(struct node *node, const struct plan *plan, bool may_lack_copies,
+                    struct coverage *out, struct error *err)
+{
+    uint64_t deadline = clock_ms() + min_u64(node->settings->warm_timeout, CHECKING_WAIT_MS);
+    for (bool is_first = true; coverage_check(node, plan, out, err); is_first = false) {
+        uint64_t lacking = may_lack_copies ? out->missing_bytes : out->short_bytes;
+        if (lacking == 0 || !out->is_checking || node->stopping || clock_ms() >= deadline)
+            return true;
+        json_decref(out->report);
+        if (is_first)
+            log_info("a command waits for a release to be read back after a node's start");
+        clock_sleep_ms(CHECKING_POLL_MS);
+    }
+    return false;
 }

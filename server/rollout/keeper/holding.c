@@ -50,6 +50,7 @@ static void tally(struct holding *holding, size_t index, int64_t sign)
 {
     unsigned flags = holding->flags[index];
     int64_t bytes = sign * (int64_t)plan_block_bytes(holding->plan, &holding->blocks[index]);
+    holding->unread_bytes += flags & BLOCK_UNREAD ? (uint64_t)bytes : 0;
     if (flags & BLOCK_OWNED) {
         holding->bytes += (uint64_t)bytes;
         holding->verified_bytes += flags & BLOCK_HELD ? (uint64_t)bytes : 0;
@@ -140,6 +141,7 @@ static bool must_hand_over(const struct holding *holding, size_t index)
 void holding_divide(struct holding *holding, const struct view *view)
 {
     uint64_t object_hash = 0;
+    unsigned unread = holding->has_share ? 0 : BLOCK_UNREAD;
     for (size_t i = 0; i < holding->count; i++) {
         const struct plan_file *file = file_at(holding, i);
         if (i == 0 || file != file_at(holding, i - 1))
@@ -147,10 +149,10 @@ void holding_divide(struct holding *holding, const struct view *view)
         if (!view || is_owner(holding, i, view, object_hash))
             change_flags(holding, i, BLOCK_LEFT,
                          covers(holding, i, state_at(holding, i).stored)
-                             ? BLOCK_OWNED
+                             ? BLOCK_OWNED | unread
                              : BLOCK_OWNED | BLOCK_COLD);
         else if (must_hand_over(holding, i))
-            change_flags(holding, i, BLOCK_OWNED | BLOCK_COLD, BLOCK_LEFT);
+            change_flags(holding, i, BLOCK_OWNED | BLOCK_COLD, BLOCK_LEFT | unread);
         else
             forget_block(holding, i);
     }
@@ -191,7 +193,7 @@ static void note_refusals(struct holding *holding, const struct pin *pins)
         if (!(pins++)->is_refused)
             change_flags(holding, i, BLOCK_REFUSED, 0);
         else if (holding->flags[i] & BLOCK_OWNED)
-            change_flags(holding, i, BLOCK_HELD, BLOCK_REFUSED);
+            change_flags(holding, i, BLOCK_HELD | BLOCK_UNREAD, BLOCK_REFUSED);
         else
             forget_block(holding, i);
     }
@@ -393,7 +395,8 @@ void holding_finish(struct holding *holding, size_t index, const struct error *f
     failure = is_settled ? NULL : failure;
     bool is_wanted = flags & (BLOCK_OWNED | BLOCK_LEFT) && !(flags & BLOCK_REFUSED);
     bool is_held = is_wanted && !failure && (is_settled || is_intact(holding, index));
-    change_flags(holding, index, BLOCK_BUSY | BLOCK_HELD | (is_held ? BLOCK_COLD : 0),
+    change_flags(holding, index,
+                 BLOCK_BUSY | BLOCK_UNREAD | BLOCK_HELD | (is_held ? BLOCK_COLD : 0),
                  is_held ? BLOCK_HELD : 0);
     holding->in_flight--;
     holding->needs_another_pass |= is_wanted && !is_held;
@@ -421,7 +424,11 @@ static const char *state_name(const struct holding *holding)
 {
     if (holding->reserved_until != 0)
         return "reserved";
-    return holding->is_whole ? "complete" : holding->failure.kind ? "failing" : "warming";
+    if (holding->is_whole)
+        return "complete";
+    if (holding->failure.kind != ERROR_NONE)
+        return "failing";
+    return !holding->has_share || holding->unread_bytes > 0 ? "checking" : "warming";
 }
 
 json_t *holding_report(const struct holding *holding)

@@ -17,6 +17,7 @@ enum block_flag {
     BLOCK_REFUSED = 1 << 3, /* There is no room to pin it. */
     BLOCK_COLD = 1 << 4,    /* It was not on disk, so the rate limit applies. */
     BLOCK_BUSY = 1 << 5,
+    BLOCK_UNREAD = 1 << 6, /* An earlier process stored it, and it is yet to be read back. */
 };
 
 struct holding {
@@ -33,7 +34,7 @@ struct holding {
 
     uint64_t ring;
     bool has_share, is_pinned, was_whole;
-    uint64_t bytes, verified_bytes, left_bytes;
+    uint64_t bytes, verified_bytes, left_bytes, unread_bytes;
     uint64_t losses, epoch; /* Of the store, when last seen. */
     struct error failure;
 

@@ -22,10 +22,13 @@ static void check_complete(struct gate *gate)
         gate_record(gate, "complete", VERDICT_FAIL, state, NULL, "%s", problem);
     else
         gate_record(gate, "complete", VERDICT_FAIL, state, NULL,
-                    "%s is %s: %s short of copies, %s with none", name,
+                    "%s is %s: %s short of copies, %s with none%s", name,
                     gate_string(release, "state"),
                     size_describe(gate_number(status, "short_bytes"), size),
-                    size_describe(gate_number(status, "missing_bytes"), missing));
+                    size_describe(gate_number(status, "missing_bytes"), missing),
+                    json_is_true(json_object_get(status, "checking"))
+                        ? "; a node has just started, and is still reading it back"
+                        : "");
 }
 
 static void check_redundancy(struct gate *gate)
@@ -83,6 +86,7 @@ void check_release(struct gate *gate)
     struct buffer target = {0};
     buffer_printf(&target, "/v1/releases/");
     buffer_append_url_path(&target, text_of(options->release));
+    buffer_printf(&target, "?wait=1");
     struct error err;
     error_no_memory(&err);
     gate->release = target.failed ? NULL : call_admin(options->admin, target.data, NULL, &err);

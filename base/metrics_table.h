@@ -1,10 +1,13 @@
 /* Every metric: identifier, type, name after "nearshard_", labels, help.
- * Rows of one name stand together, and only the first has the help. */
+ * Rows of one name stand together, and only the first has the help. Names are a promise to
+ * dashboards: add, but do not rename. */
 #ifndef BASE_METRICS_TABLE_H
 #define BASE_METRICS_TABLE_H
 
 /* clang-format off */
 #define METRICS(X) \
+    X(WORKERS, gauge, "workers", "", "Event loops that serve clients") \
+    X(WORKER_CPU_NS, counter, "worker_cpu_seconds_total", "", "Processor time that they have used") \
     X(CONNECTIONS, gauge, "connections", "", "Open client connections") \
     X(CONNECTIONS_ACCEPTED, counter, "connections_accepted_total", "", "Client connections accepted") \
     X(CONNECTIONS_REFUSED, counter, "connections_refused_total", "", "Connections refused at a limit") \
@@ -20,12 +23,17 @@
     X(DENIALS_ADMIN, counter, "denials_total", "listener=\"admin\"", "") \
     X(REPLIES_ABORTED, counter, "replies_aborted_total", "", "Replies cut short because the rest could not be read") \
     X(SENT_BYTES, counter, "sent_bytes_total", "", "Body bytes handed to clients") \
+    X(CLIENT_WAIT_NS, counter, "client_wait_seconds_total", "", "Time that connections had bytes ready and a full socket") \
     X(LOG_DROPPED, counter, "log_dropped_total", "", "Log and access log lines dropped under load") \
     X(LOOKUPS_FRESH, counter, "lookups_total", "result=\"fresh\"", "Object names resolved to a version") \
     X(LOOKUPS_STALE, counter, "lookups_total", "result=\"stale\"", "") \
     X(LOOKUPS_REVALIDATED, counter, "lookups_total", "result=\"revalidated\"", "") \
     X(LOOKUPS_FETCHED, counter, "lookups_total", "result=\"fetched\"", "") \
     X(LOOKUPS_FAILED, counter, "lookups_total", "result=\"failed\"", "") \
+    X(READS_RAM, counter, "reads_total", "tier=\"ram\"", "Requests for objects, rows and tensors, by the farthest tier that their first byte waited for") \
+    X(READS_DISK, counter, "reads_total", "tier=\"disk\"", "") \
+    X(READS_PEER, counter, "reads_total", "tier=\"peer\"", "") \
+    X(READS_ORIGIN, counter, "reads_total", "tier=\"origin\"", "") \
     X(READ_BYTES_RAM, counter, "read_bytes_total", "tier=\"ram\"", "Bytes read, by where they were found") \
     X(READ_BYTES_DISK, counter, "read_bytes_total", "tier=\"disk\"", "") \
     X(READ_BYTES_PEER, counter, "read_bytes_total", "tier=\"peer\"", "") \
@@ -72,6 +80,11 @@
     X(WAITING_ORIGIN, gauge, "waiting", "for=\"origin\"", "") \
     X(WAITING_CLIENT, gauge, "waiting", "for=\"client\"", "") \
     X(FILLS_THROTTLED, gauge, "fills_throttled", "", "Fills that an origin's bulk_rate is holding back") \
+    X(QUEUE_DISK_READ, gauge, "queue_depth", "queue=\"disk_read\"", "Work that is waiting for a thread, a connection or room in RAM") \
+    X(QUEUE_ORIGIN, gauge, "queue_depth", "queue=\"origin\"", "") \
+    X(QUEUE_PEER, gauge, "queue_depth", "queue=\"peer\"", "") \
+    X(QUEUE_COMPUTE, gauge, "queue_depth", "queue=\"compute\"", "") \
+    X(QUEUE_RAM, gauge, "queue_depth", "queue=\"ram\"", "") \
     X(OVERLOADS, counter, "overloads_total", "", "Reads refused because a queue was at max_queued_reads") \
     X(READERS_YIELDED, counter, "readers_yielded_total", "", "Times that bytes held for a slow client were let go of, to be read again") \
     X(FILLS_CANCELLED, counter, "fills_cancelled_total", "", "Fills stopped because their readers left") \
@@ -94,8 +107,54 @@
     X(PEER_REQUESTS, counter, "peer_requests_total", "", "Reads and look-ups sent to owners") \
     X(PEER_QUESTIONS, counter, "peer_questions_total", "", "Reads that peers were asked to answer from their cache alone") \
     X(PEER_BYTES, counter, "peer_bytes_total", "", "Object bytes received from peers") \
+    X(PEER_ERRORS, counter, "peer_errors_total", "", "Reads, look-ups and questions that got no sound answer from a peer") \
     X(PEER_FAILOVERS, counter, "peer_failovers_total", "", "Times that an owner was passed over") \
-    X(PEER_HEDGES, counter, "peer_hedges_total", "", "Slow reads also sent to another owner")
+    X(PEER_HEDGES, counter, "peer_hedges_total", "", "Slow reads also sent to another owner") \
+    X(TCP_SENT_CLIENT, counter, "tcp_sent_segments_total", "remote=\"client\"", "Segments sent on sampled connections") \
+    X(TCP_SENT_ORIGIN, counter, "tcp_sent_segments_total", "remote=\"origin\"", "") \
+    X(TCP_SENT_PEER, counter, "tcp_sent_segments_total", "remote=\"peer\"", "") \
+    X(TCP_RETRANSMITS_CLIENT, counter, "tcp_retransmitted_segments_total", "remote=\"client\"", "Segments sent again on sampled connections") \
+    X(TCP_RETRANSMITS_ORIGIN, counter, "tcp_retransmitted_segments_total", "remote=\"origin\"", "") \
+    X(TCP_RETRANSMITS_PEER, counter, "tcp_retransmitted_segments_total", "remote=\"peer\"", "") \
+    X(TCP_RECEIVED_CLIENT, counter, "tcp_received_segments_total", "remote=\"client\"", "Segments received on sampled connections") \
+    X(TCP_RECEIVED_ORIGIN, counter, "tcp_received_segments_total", "remote=\"origin\"", "") \
+    X(TCP_RECEIVED_PEER, counter, "tcp_received_segments_total", "remote=\"peer\"", "") \
+    X(TCP_OUT_OF_ORDER_CLIENT, counter, "tcp_out_of_order_segments_total", "remote=\"client\"", "Segments that came after a gap on sampled connections, which is how a receiver sees loss") \
+    X(TCP_OUT_OF_ORDER_ORIGIN, counter, "tcp_out_of_order_segments_total", "remote=\"origin\"", "") \
+    X(TCP_OUT_OF_ORDER_PEER, counter, "tcp_out_of_order_segments_total", "remote=\"peer\"", "")
+
+/* The tiers are in the order of enum tier. */
+#define TIMINGS_OF_READS(X, id, name, route) \
+    X(id##_NONE, histogram, name, "route=\"" route "\",tier=\"none\"", "") \
+    X(id##_RAM, histogram, name, "route=\"" route "\",tier=\"ram\"", "") \
+    X(id##_DISK, histogram, name, "route=\"" route "\",tier=\"disk\"", "") \
+    X(id##_PEER, histogram, name, "route=\"" route "\",tier=\"peer\"", "") \
+    X(id##_ORIGIN, histogram, name, "route=\"" route "\",tier=\"origin\"", "")
+#define TIMINGS_OF_REQUESTS(X, id, name, help) \
+    X(id##_OTHER, histogram, name, "route=\"other\",tier=\"none\"", help) \
+    X(id##_ADMIN, histogram, name, "route=\"admin\",tier=\"none\"", "") \
+    X(id##_PEER, histogram, name, "route=\"peer\",tier=\"none\"", "") \
+    TIMINGS_OF_READS(X, id##_OBJECT, name, "object") \
+    TIMINGS_OF_READS(X, id##_ROWS, name, "rows") \
+    TIMINGS_OF_READS(X, id##_TENSORS, name, "tensors")
+
+/* Histograms. The first two rows give, for example, TIMING_FIRST_BYTE_ROWS_DISK. */
+#define TIMINGS(X) \
+    TIMINGS_OF_REQUESTS(X, FIRST_BYTE, "request_first_byte_seconds", "From reading a request until its reply begins") \
+    TIMINGS_OF_REQUESTS(X, DURATION, "request_duration_seconds", "From reading a request until the last byte of its reply is queued") \
+    X(ORIGIN_FIRST_BYTE, histogram, "origin_first_byte_seconds", "", "From sending a request to an origin until it answers or times out") \
+    X(ORIGIN_DURATION, histogram, "origin_duration_seconds", "", "From sending a request to an origin until its reply ends") \
+    X(PEER_FIRST_BYTE, histogram, "peer_first_byte_seconds", "", "From sending a read, look-up or question to a peer until it has something to give or times out") \
+    X(PEER_DURATION, histogram, "peer_duration_seconds", "", "From sending one until its reply ends") \
+    X(DISK_READ_SMALL, histogram, "disk_read_seconds", "size=\"small\"", "Reading and verifying a piece for a request; small is up to 64 KiB") \
+    X(DISK_READ_LARGE, histogram, "disk_read_seconds", "size=\"large\"", "") \
+    X(DISK_WRITE, histogram, "disk_write_seconds", "", "Writing up to a block") \
+    X(TCP_RTT_CLIENT, histogram, "tcp_rtt_seconds", "remote=\"client\"", "Smoothed round-trip time of sampled connections, with queues and delayed acknowledgements") \
+    X(TCP_RTT_ORIGIN, histogram, "tcp_rtt_seconds", "remote=\"origin\"", "") \
+    X(TCP_RTT_PEER, histogram, "tcp_rtt_seconds", "remote=\"peer\"", "") \
+    X(TCP_MIN_RTT_CLIENT, histogram, "tcp_min_rtt_seconds", "remote=\"client\"", "Their shortest recent round trip, which is the path alone") \
+    X(TCP_MIN_RTT_ORIGIN, histogram, "tcp_min_rtt_seconds", "remote=\"origin\"", "") \
+    X(TCP_MIN_RTT_PEER, histogram, "tcp_min_rtt_seconds", "remote=\"peer\"", "")
 
 /* These have a sample for each disk, and are named by their field of struct disk_report. */
 #define DISK_STATE_METRIC(X) \
@@ -112,6 +171,38 @@
     X(checksum_failures, counter, "per_disk_checksum_failures_total", "disk,class,path", "Its reads that were discarded as damaged") \
     X(outages, counter, "per_disk_outages_total", "disk,class,path", "Times that it was taken out of service") \
     X(segments_received, counter, "per_disk_segments_received_total", "disk,class,path", "Segments moved to it from the other class")
+
+/* A sample for each origin. */
+#define ORIGIN_METRICS(X) \
+    X(REQUESTS, counter, "per_origin_requests_total", "origin", "Requests sent to it and its mirrors") \
+    X(ERRORS, counter, "per_origin_errors_total", "origin", "Those that failed") \
+    X(BYTES, counter, "per_origin_bytes_total", "origin", "Body bytes received from it") \
+    X(FIRST_BYTE, histogram, "per_origin_first_byte_seconds", "origin", "From sending it a request until it answers or times out")
+
+/* A sample for each release or alias. */
+#define RELEASE_METRICS(X) \
+    X(SERVED, gauge, "release_served", "release", "1 once it has been complete, if this node has its origins") \
+    X(SIZE, gauge, "release_size_bytes", "release", "One copy of it") \
+    X(COPIES, gauge, "release_copies", "release", "Copies that the cluster should hold") \
+    X(SHARE, gauge, "release_share_bytes", "release", "This node's share of them") \
+    X(VERIFIED, gauge, "release_verified_bytes", "release", "What it has stored and verified of that")
+#define ALIAS_METRIC(X) \
+    X(ALIAS, gauge, "alias_info", "alias,release", "1 for the release that an alias points to")
+
+#define NODE_METRICS(X) \
+    X(BUILD, gauge, "build_info", "version", "Always 1") \
+    X(READY, gauge, "ready", "", "1 while /readyz says so") \
+    X(RELEASES, gauge, "releases", "", "Releases that this node knows of")
+
+/* These have the names that Prometheus's own libraries use, without "nearshard_". */
+#define PROCESS_METRICS(X) \
+    X(CPU, counter, "process_cpu_seconds_total", "", "Processor time, user and system") \
+    X(RESIDENT, gauge, "process_resident_memory_bytes", "", "Resident memory") \
+    X(VIRTUAL, gauge, "process_virtual_memory_bytes", "", "Address space") \
+    X(OPEN_FDS, gauge, "process_open_fds", "", "Open files and sockets") \
+    X(MAX_FDS, gauge, "process_max_fds", "", "The limit on them") \
+    X(THREADS, gauge, "process_threads", "", "Threads") \
+    X(START, gauge, "process_start_time_seconds", "", "When it started, since 1970")
 /* clang-format on */
 
 #endif

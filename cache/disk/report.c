@@ -1,9 +1,9 @@
 #include "cache/disk/report.h"
 
-#include <inttypes.h>
 #include <stddef.h>
 
-#include "base/metrics.h"
+#include "base/metrics_table.h"
+#include "base/metrics_text.h"
 #include "cache/disk/space.h"
 
 const char *disk_state_name(enum disk_state state)
@@ -45,51 +45,45 @@ bool store_report_disk(struct store *store, size_t index, struct disk_report *re
 }
 
 /* The number keeps two paths apart that differ only in bytes that a label cannot have. */
-static void begin_sample(struct buffer *out, const char *name, size_t index,
-                         const struct disk_report *report)
+static void render_sample(struct buffer *out, const struct metric_spec *spec, size_t index,
+                          const struct disk_report *report, const char *state, uint64_t value)
 {
-    buffer_printf(out, "%s{disk=\"%zu\",class=\"%s\",path=\"", name, index, report->class_name);
-    for (const char *at = report->path; *at; at++)
-        buffer_append(out, *at >= ' ' && *at <= '~' && *at != '"' && *at != '\\' ? at : "?", 1);
-    buffer_append_text(out, TEXT("\""));
+    struct buffer labels = {0};
+    buffer_printf(&labels, "disk=\"%zu\",class=\"%s\"", index, report->class_name);
+    metrics_add_label(&labels, "path", text_of(report->path));
+    if (state)
+        metrics_add_label(&labels, "state", text_of(state));
+    metrics_render_sample(out, spec, buffer_text(&labels), value);
+    out->failed |= labels.failed;
+    buffer_free(&labels);
 }
 
 static void render_states(struct store *store, struct buffer *out)
 {
-#define AS_HEAD(field, type, name, labels, help) "nearshard_" name, #type, help
-    static const char *const head[] = {DISK_STATE_METRIC(AS_HEAD)};
-#undef AS_HEAD
-    metrics_render_head(out, head[0], head[1], head[2]);
+    static const struct metric_spec spec[] = {DISK_STATE_METRIC(METRIC_SPEC)};
+    metrics_render_head(out, spec);
     struct disk_report report;
-    for (size_t i = 0; store_report_disk(store, i, &report); i++) {
-        for (enum disk_state state = 0; state < DISK_STATE_COUNT; state++) {
-            begin_sample(out, head[0], i, &report);
-            buffer_printf(out, ",state=\"%s\"} %d\n", disk_state_name(state),
-                          state == report.state);
-        }
-    }
+    for (size_t i = 0; store_report_disk(store, i, &report); i++)
+        for (enum disk_state state = 0; state < DISK_STATE_COUNT; state++)
+            render_sample(out, spec, i, &report, disk_state_name(state), state == report.state);
 }
 
 void store_render_metrics(struct store *store, struct buffer *out)
 {
-#define AS_ROW(field, type, name, labels, help) \
-    {#type, "nearshard_" name, help, offsetof(struct disk_report, field)},
-    static const struct row {
-        const char *type, *name, *help;
-        size_t offset;
-    } rows[] = {DISK_COUNTS(AS_ROW)};
-#undef AS_ROW
+#define AS_OFFSET(field, ...) offsetof(struct disk_report, field),
+    static const size_t offsets[] = {DISK_COUNTS(AS_OFFSET)};
+#undef AS_OFFSET
+    static const struct metric_spec specs[] = {DISK_COUNTS(METRIC_SPEC)};
     if (!store)
         return;
     render_states(store, out);
-    for (const struct row *row = rows; row < rows + COUNT_OF(rows); row++) {
-        metrics_render_head(out, row->name, row->type, row->help);
+    for (size_t row = 0; row < COUNT_OF(specs); row++) {
+        metrics_render_head(out, &specs[row]);
         struct disk_report report;
         for (size_t i = 0; store_report_disk(store, i, &report); i++) {
             uint64_t value;
-            memcpy(&value, (const char *)&report + row->offset, sizeof value);
-            begin_sample(out, row->name, i, &report);
-            buffer_printf(out, "} %" PRIu64 "\n", value);
+            memcpy(&value, (const char *)&report + offsets[row], sizeof value);
+            render_sample(out, &specs[row], i, &report, NULL, value);
         }
     }
 }

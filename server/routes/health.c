@@ -1,6 +1,6 @@
 #include "server/routes/health.h"
 
-#include "base/metrics.h"
+#include "base/metrics_text.h"
 #include "cache/disk/report.h"
 #include "cache/source.h"
 #include "server/rollout/warm/jobs.h"

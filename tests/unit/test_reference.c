@@ -10,6 +10,7 @@
 #include <stdio.h>
 
 #include "base/metrics_table.h"
+#include "base/metrics_text.h"
 #include "config/change.h"
 #include "config/small_file.h"
 #include "config/spec.h"
@@ -50,21 +51,56 @@ static void write_settings(struct buffer *out, bool per_origin)
     }
 }
 
+/* Of name="value" pairs, or of bare names where the values are the operator's. */
+static struct text label_value(const struct metric_spec *row, struct text name)
+{
+    struct text rest = text_of(row->labels), pair, key;
+    while (text_split(&rest, ',', &pair))
+        if (text_split(&pair, '=', &key) && text_equals(key, name) && pair.data)
+            return (struct text){pair.data + 1, pair.length - 2};
+    return TEXT("");
+}
+
+static void write_labels(struct buffer *out, const struct metric_spec *rows, size_t count)
+{
+    struct text rest = text_of(rows->labels), pair, name;
+    for (const char *gap = " "; rest.length > 0 && text_split(&rest, ',', &pair); gap = "; ") {
+        text_split(&pair, '=', &name);
+        buffer_printf(out, "%s`%.*s`", gap, TEXT_ARGS(name));
+        for (size_t i = 0; pair.data && i < count; i++) {
+            struct text value = label_value(&rows[i], name);
+            size_t first = 0;
+            while (!text_equals(label_value(&rows[first], name), value))
+                first++;
+            if (first == i)
+                buffer_printf(out, "%s %.*s", i == 0 ? ":" : ",", TEXT_ARGS(value));
+        }
+    }
+}
+
 static void write_metrics(struct buffer *out)
 {
-#define AS_ROW(id, type, name, labels, help) {#type, name, labels, help},
-    static const struct {
-        const char *type, *name, *labels, *help;
-    } rows[] = {METRICS(AS_ROW) DISK_STATE_METRIC(AS_ROW) DISK_COUNTS(AS_ROW)};
+    static const struct metric_spec rows[] = {
+        /* clang-format off */
+        METRICS(METRIC_SPEC)
+        TIMINGS(METRIC_SPEC)
+        DISK_STATE_METRIC(METRIC_SPEC)
+        DISK_COUNTS(METRIC_SPEC)
+        ORIGIN_METRICS(METRIC_SPEC)
+        RELEASE_METRICS(METRIC_SPEC)
+        ALIAS_METRIC(METRIC_SPEC)
+        NODE_METRICS(METRIC_SPEC)
+        PROCESS_METRICS(PROCESS_METRIC_SPEC)
+        /* clang-format on */
+    };
     buffer_printf(out, "| Name | Type | Meaning | Labels |\n|---|---|---|---|\n");
-    for (size_t i = 0; i < COUNT_OF(rows); i++) {
-        if (rows[i].help[0])
-            buffer_printf(out, "| `nearshard_%s` | %s | %s |", rows[i].name, rows[i].type,
-                          rows[i].help);
-        if (rows[i].labels[0])
-            buffer_printf(out, " `%s`", rows[i].labels);
-        if (i + 1 == COUNT_OF(rows) || rows[i + 1].help[0])
-            buffer_printf(out, " |\n");
+    for (size_t i = 0, end; i < COUNT_OF(rows); i = end) {
+        end = i + 1;
+        while (end < COUNT_OF(rows) && !rows[end].help[0])
+            assert_string_equal(rows[end++].name, rows[i].name);
+        buffer_printf(out, "| `%s` | %s | %s |", rows[i].name, rows[i].type, rows[i].help);
+        write_labels(out, &rows[i], end - i);
+        buffer_printf(out, " |\n");
     }
 }
 

@@ -297,37 +297,78 @@ static struct piece *allocate_for(const struct piece_request *request, struct ex
     return allocate(version, extent, overdraft);
 }
 
-/* The first chunk came with the look-up; the origin need not send it twice. */
-static void reuse_first_chunk(struct piece *piece)
+/* The first chunk came with the look-up, and a download that was short of room has brought in small
+ * pieces. The source need not send those twice, though it must have something left to send. */
+static void reuse_leading_pieces(struct piece *piece)
 {
-    if (piece->offset != 0 || piece->capacity <= CHUNK_SIZE)
-        return;
-    struct piece *first = find_locking(
-        piece->version, (struct search){.wanted = {0, CHUNK_SIZE}, .reach = REACH_CACHE});
-    if (first && first->state == PIECE_WHOLE && first->ready >= CHUNK_SIZE) {
-        fill_write(piece->fill, 0, first->bytes, CHUNK_SIZE);
-        piece->fill->position = CHUNK_SIZE;
+    struct fill *fill = piece->fill;
+    uint64_t limit = round_down(fill->end - 1, CHUNK_SIZE);
+    if (piece->version->access != ACCESS_RANGES)
+        limit = min_u64(limit, CHUNK_SIZE);
+    for (bool is_found = true; is_found && fill->position < limit;) {
+        struct search search = {.wanted = {fill->position, fill->position + CHUNK_SIZE},
+                                .reach = REACH_ANYWHERE};
+        struct piece *held = find_locking(piece->version, search);
+        is_found = held && held->ready == held->capacity;
+        if (is_found) {
+            fill_write(fill, held->offset, held->bytes, held->capacity);
+            fill->position = min_u64(piece_end(held), limit);
+        }
+        piece_release(held);
     }
-    piece_release(first);
 }
 
-/* Lists a new piece, unless another thread has just listed one that serves: returns that. */
-static struct piece *list_or_find(struct piece *piece, struct search search)
+/* Under the version's lock. Whether a small piece of this extent, as a download here or at a peer
+ * asks for when it is short of room, is still on its way from a source. */
+static bool is_coming_in_steps(struct version *version, struct extent extent, enum reach reach)
+{
+    for (struct piece *piece = *chain_of(version, extent.offset); piece; piece = piece->next)
+        if (piece->capacity == SHRUNK_PIECE_SIZE && piece->state == PIECE_FILLING &&
+            piece->ready < piece->capacity && piece->tier != TIER_DISK &&
+            piece->offset >= extent.offset && piece_end(piece) <= extent.end &&
+            may_join(piece, reach))
+            return true;
+    return false;
+}
+
+/* Under the version's lock. True if fetching this extent now would repeat such a step, and the
+ * request can do without: it waits, or is a download and gets *step to follow. */
+static bool yields_to_steps(const struct piece_request *request, struct extent extent,
+                            struct piece **step)
+{
+    bool can_wait = request->is_ahead || request->purpose == PIECE_FOR_LATER;
+    if ((!can_wait && request->purpose != PIECE_FOR_DOWNLOAD) ||
+        !is_coming_in_steps(request->version, extent, request->reach))
+        return false;
+    if (can_wait)
+        return true;
+    *step =
+        find(request->version, &(struct search){.wanted = {request->offset, request->offset + 1},
+                                                .reach = request->reach});
+    return *step != NULL;
+}
+
+/* Lists a new piece, unless another thread has just listed one that serves, or `request` yields.
+ * Then it discards the piece and returns false, with that other one or NULL in *rival. */
+static bool list_or_find(struct piece *piece, struct search search,
+                         const struct piece_request *request, struct piece **rival)
 {
     struct version *version = piece->version;
+    struct extent extent = {piece->offset, piece_end(piece)};
     pthread_mutex_lock(&version->lock);
-    struct piece *rival = find(version, &search);
-    if (!rival) {
+    *rival = find(version, &search);
+    bool is_listed = !*rival && !(request && yields_to_steps(request, extent, rival));
+    if (is_listed) {
         struct piece **chain = chain_of(version, piece->offset);
         piece->next = *chain;
         *chain = piece;
     }
     pthread_mutex_unlock(&version->lock);
-    if (rival) {
+    if (!is_listed) {
         fill_discard(piece->fill);
         piece_release(piece);
     }
-    return rival;
+    return is_listed;
 }
 
 static struct search search_for(const struct piece_request *request, uint64_t end)
@@ -351,6 +392,15 @@ static struct piece *create(const struct piece_request *request, struct list *fi
 {
     struct fill_plan plan;
     struct extent extent = plan_fill(request, &plan);
+    struct piece *rival = NULL;
+    /* Listing asks again, but by then a slab has been taken, and others evicted for it. */
+    if (!plan.try_disk && extent.end - extent.offset > SHRUNK_PIECE_SIZE) {
+        pthread_mutex_lock(&request->version->lock);
+        bool yields = yields_to_steps(request, extent, &rival);
+        pthread_mutex_unlock(&request->version->lock);
+        if (yields)
+            return rival;
+    }
     struct piece *piece = is_admitted(request, &plan) ? allocate_for(request, extent, &plan) : NULL;
     struct fill *fill = piece ? fill_create(piece, &plan) : NULL;
     if (!fill) {
@@ -358,10 +408,9 @@ static struct piece *create(const struct piece_request *request, struct list *fi
         return NULL;
     }
     if (!plan.try_disk)
-        reuse_first_chunk(piece);
-    struct piece *rival =
-        list_or_find(piece, search_for(request, min_u64(request->end, piece_end(piece))));
-    if (rival)
+        reuse_leading_pieces(piece);
+    if (!list_or_find(piece, search_for(request, min_u64(request->end, piece_end(piece))),
+                      plan.try_disk ? NULL : request, &rival))
         return rival;
     list_append(fills, &fill->link);
     return piece;
@@ -409,9 +458,10 @@ struct fill *fill_offer(struct version *version, uint64_t offset, uint64_t lengt
     struct fill *fill = fresh ? fill_create(fresh, &plan) : NULL;
     if (fill) {
         fresh->must_finish = true;
-        held = list_or_find(fresh, search);
-        fill = held ? NULL : fill;
-        held = held ? held : fresh;
+        if (list_or_find(fresh, search, NULL, &held))
+            held = fresh;
+        else
+            fill = NULL;
     } else {
         piece_release(fresh);
     }

@@ -55,7 +55,8 @@ struct piece_request {
 
 /* Finds or creates a piece that covers the request; when memory is short, one for a download may
  * cover only the start. A new piece's fill is added to `fills`, for fills_start(). Returns NULL if
- * there is no room now, or after a refusal. */
+ * there is no room now, after a refusal, or if a read-ahead or a piece for later should wait for
+ * such a start to arrive. */
 struct piece *piece_open(const struct piece_request *request, struct list *fills);
 /* Accepts NULL. */
 void piece_release(struct piece *piece);

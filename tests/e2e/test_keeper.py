@@ -40,8 +40,7 @@ def release(origin, node):
     """Warms v1, and then takes that version from the origin."""
     origin.put("weights", WEIGHTS)
     warm(node, "m/weights", "--release", "v1")
-    # A few chunks may come twice on a busy machine. A whole block would be 17%.
-    assert origin.body_bytes <= 1.05 * len(WEIGHTS) or not origin.ranges
+    assert origin.body_bytes <= len(WEIGHTS) + 64 * KIB or not origin.ranges, origin.requests
     origin.put("weights", b"another version")
 
 

@@ -24,6 +24,7 @@ from support import (
     wait_until,
     write_file,
 )
+from support.warming import await_end, start_job
 from support.wire import Http1, Http2, request
 
 
@@ -213,6 +214,38 @@ def test_downloads_that_fill_ram_do_not_shut_out_short_reads(start_origin, start
         wait_until(lambda: node.metric("ram_bytes") > 32 * MIB - 300 * KIB)
 
         assert node.get("/other/b").body == data
+
+
+@pytest.mark.parametrize("second", ["nobody", "a download", "a warm job"])
+def test_small_steps_are_not_fetched_again_once_there_is_room(start_origin, start_node, second):
+    origin, crowding = start_origin(), start_origin()
+    node = start_node({"m": origin, "crowd": crowding}, ram="16MiB", origin_stall_timeout="1h")
+    data = origin.put("a", content(BLOCK))
+    crowding.put("b", Generated(4 * BLOCK))
+    node.head("/m/a")
+    crowd_gate = crowding.hold(lambda exchange: exchange.start > 0)
+    spans = [(block * BLOCK, (block + 1) * BLOCK) for block in (1, 2, 3)]
+    crowd = in_parallel(lambda span: node.get("/crowd/b", span=span), spans)
+    crowd_gate.await_arrivals(3)
+    gate = origin.hold(lambda exchange: exchange.stop == 512 * KIB)
+    downloads = in_parallel(node.get, ["/m/a"])
+    gate.await_arrivals()
+    crowd_gate.open()
+    assert [reply.result().status for reply in crowd] == [206] * 3
+    wait_until(lambda: node.metric("disk_written_bytes_total") >= 3 * BLOCK, "room")
+
+    if second == "a download":
+        looked_up = node.metric("lookups_total")
+        downloads += in_parallel(node.get, ["/m/a"])
+        wait_until(lambda: node.metric("lookups_total") > looked_up, "the second download")
+    elif second == "a warm job":
+        job = start_job(node, "m/a")
+        wait_until(lambda: node.metric("plan_bytes") > 0, "the keeper to begin")
+    gate.open()
+
+    assert all(download.result().body == data for download in downloads)
+    assert second != "a warm job" or await_end(node, job)["state"] == "done"
+    assert origin.body_bytes == len(data), origin.requests
 
 
 def test_bytes_lent_to_a_socket_survive_the_reuse_of_their_slab(origin, start_node):

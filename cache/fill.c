@@ -10,15 +10,12 @@
 #include "cache/throttle.h"
 #include "cache/waiter.h"
 
-/* Short urgent reads that one task tries in the page cache, which costs less than a task each. */
-#define SWEEP_FILLS 64
-
 struct fill_state {
     struct fill fill;
     struct piece *piece;
     struct fill_plan plan;
     struct task disk_read;
-    struct fill_state *next_in_sweep;
+    struct fill_state *next_in_batch;
 };
 
 static struct fill_state *state_of(struct fill *fill)
@@ -346,51 +343,106 @@ static void queue_disk_task(struct fill_state *state, void (*run)(struct task *)
     pool_submit(state->fill.version->cache->disk_readers, &state->disk_read, state->fill.priority);
 }
 
-/* What needs the device gets a task of its own, so that the device has them all at once. */
-static void sweep_page_cache(struct task *task)
+struct batch_read {
+    struct rescue rescue;
+    struct worker *worker;
+    struct fill_state *states[STORE_RUNS_MOST];
+    size_t count;
+};
+
+static void rescue_batch(struct rescue *rescue)
 {
-    for (struct fill_state *state = CONTAINER_OF(task, struct fill_state, disk_read), *next; state;
-         state = next) {
-        struct fill *fill = &state->fill;
-        next = state->next_in_sweep;
-        if (store_read_cached(fill->version->cache->store, fill->version, fill->offset, fill->end,
-                              fill->bytes)) {
+    struct batch_read *read = CONTAINER_OF(rescue, struct batch_read, rescue);
+    pool_replace_worker(read->worker);
+    for (size_t i = 0; i < read->count; i++)
+        pass_disk_by(read->states[i]);
+}
+
+/* Takes those on the first one's disk, and returns the others as a chain. */
+static struct fill_state *take_one_disk(struct batch_read *read, struct fill_state *first)
+{
+    struct version *version = first->fill.version;
+    struct fill_state *others = NULL;
+    struct fill_state **end = &others;
+    for (struct fill_state *state = first; state; state = state->next_in_batch) {
+        if (store_share_a_disk(version->cache->store, version, first->fill.offset,
+                               state->fill.offset)) {
+            read->states[read->count++] = state;
+        } else {
+            *end = state;
+            end = &state->next_in_batch;
+        }
+    }
+    *end = NULL;
+    return others;
+}
+
+static void read_batch_from_disk(struct task *task)
+{
+    struct fill_state *first = CONTAINER_OF(task, struct fill_state, disk_read);
+    struct version *version = first->fill.version;
+    struct batch_read read = {.rescue = {rescue_batch}, .worker = pool_own_worker()};
+    struct fill_state *others = take_one_disk(&read, first);
+    if (others)
+        queue_disk_task(others, read_batch_from_disk);
+
+    struct page_run runs[STORE_RUNS_MOST];
+    for (size_t i = 0; i < read.count; i++) {
+        const struct fill *fill = &read.states[i]->fill;
+        runs[i] = (struct page_run){fill->offset, fill->end, fill->bytes, false};
+    }
+    if (!store_read_runs(version->cache->store, version, runs, read.count, &read.rescue))
+        return;
+    for (size_t i = 0; i < read.count; i++) {
+        struct fill *fill = &read.states[i]->fill;
+        if (runs[i].is_read) {
             fill->position = fill->end;
             fill_finish(fill);
         } else {
-            queue_disk_task(state, read_from_disk);
+            queue_disk_task(read.states[i], read_from_disk);
         }
     }
 }
 
-static bool may_be_swept(const struct fill_state *state)
+/* The pages of a request for rows, which cost far less together than with a task each. */
+struct batch {
+    struct fill_state *first, *last;
+    size_t count, bytes;
+};
+
+static void start_batch(struct batch *batch)
 {
-    return state->plan.purpose == PIECE_FOR_ROWS && state->plan.priority == PRIORITY_URGENT &&
-           state->fill.end - state->fill.offset <= CHUNK_SIZE;
+    if (batch->first)
+        queue_disk_task(batch->first, batch->count == 1 ? read_from_disk : read_batch_from_disk);
+    *batch = (struct batch){0};
+}
+
+static void start_disk_read(struct fill_state *state, struct batch *batch)
+{
+    size_t bytes = round_up(state->fill.end - state->fill.offset, PAGE_BYTES);
+    if (state->plan.purpose != PIECE_FOR_ROWS || state->plan.priority != PRIORITY_URGENT ||
+        bytes > CHUNK_SIZE) {
+        queue_disk_task(state, read_from_disk);
+        return;
+    }
+    if (batch->count == STORE_RUNS_MOST || batch->bytes + bytes > STORE_RUNS_BYTES)
+        start_batch(batch);
+    *(batch->first ? &batch->last->next_in_batch : &batch->first) = state;
+    batch->last = state;
+    batch->count++;
+    batch->bytes += bytes;
 }
 
 void fills_start(struct list *fills)
 {
-    struct fill_state *first = NULL;
-    struct fill_state *last = NULL;
-    size_t swept = 0;
+    struct batch batch = {0};
     LIST_EACH (link, fills) {
         struct fill_state *state = state_of(CONTAINER_OF(link, struct fill, link));
-        if (!state->plan.try_disk)
-            continue;
-        list_remove(link);
-        if (!may_be_swept(state)) {
-            queue_disk_task(state, read_from_disk);
-            continue;
-        }
-        *(first ? &last->next_in_sweep : &first) = state;
-        last = state;
-        if (++swept % SWEEP_FILLS == 0) {
-            queue_disk_task(first, sweep_page_cache);
-            first = NULL;
+        if (state->plan.try_disk) {
+            list_remove(link);
+            start_disk_read(state, &batch);
         }
     }
-    if (first)
-        queue_disk_task(first, first == last ? read_from_disk : sweep_page_cache);
+    start_batch(&batch);
     send_to_source(fills);
 }

@@ -55,18 +55,71 @@ enum store_outcome store_read(struct store *store, const struct version *version
     return STORE_MISSED;
 }
 
-bool store_read_cached(struct store *store, const struct version *version, uint64_t offset,
-                       uint64_t end, uint8_t *into)
+bool store_share_a_disk(struct store *store, const struct version *version, uint64_t offset,
+                        uint64_t other_offset)
 {
     struct place place;
-    struct handle *handle = locate(store, version, offset, chunk_mask(offset, end), &place)
-                                ? handle_find(&place)
-                                : NULL;
-    bool is_read = handle && segment_read_cached(handle, &place, extent_of(offset, end), into);
-    handle_release(handle);
-    if (is_read)
-        store_count_use(store, version, offset, true);
-    return is_read;
+    struct place other;
+    return store->disk_count == 1 || offset / SEGMENT_SIZE == other_offset / SEGMENT_SIZE ||
+           (locate(store, version, offset, 0, &place) &&
+            locate(store, version, other_offset, 0, &other) && place.disk == other.disk);
+}
+
+/* Runs without a disk are passed over. Those of one segment are neighbours. */
+static void run_batch(struct read_batch *batch, struct batched_run *runs, size_t count)
+{
+    struct handle *handles[STORE_RUNS_MOST];
+    size_t handle_count = 0;
+    const struct place *opened = NULL;
+    for (size_t i = 0; i < count; i++) {
+        const struct place *place = &runs[i].place;
+        if (!place->disk)
+            continue;
+        if (!opened || opened->serial != place->serial) {
+            handles[handle_count++] = handle_open(place, false);
+            opened = place;
+        }
+        if (handles[handle_count - 1])
+            segment_add_to_batch(handles[handle_count - 1], &runs[i], batch, i);
+    }
+    read_batch_run(batch);
+    while (handle_count > 0)
+        handle_release(handles[--handle_count]);
+}
+
+bool store_read_runs(struct store *store, const struct version *version, struct page_run *runs,
+                     size_t count, struct rescue *rescue)
+{
+    struct batched_run batched[STORE_RUNS_MOST];
+    struct disk *disk = NULL;
+    for (size_t i = 0; i < count; i++) {
+        struct place *place = &batched[i].place;
+        batched[i].extent = extent_of(runs[i].offset, runs[i].end);
+        if (locate(store, version, runs[i].offset, chunk_mask(runs[i].offset, runs[i].end),
+                   place) &&
+            (!disk || place->disk == disk))
+            disk = place->disk;
+        else
+            place->disk = NULL;
+    }
+    struct read_batch *batch = disk ? read_batch_take() : NULL;
+    if (!batch)
+        return true;
+
+    struct watch watch;
+    watch_begin(&watch, disk, rescue);
+    run_batch(batch, batched, count);
+    bool is_in_time = watch_end(&watch);
+    for (size_t i = 0; is_in_time && i < count; i++) {
+        const uint8_t *bytes = read_batch_bytes(batch, i);
+        runs[i].is_read = bytes && segment_passes(&batched[i], bytes);
+        if (!runs[i].is_read)
+            continue;
+        memcpy(runs[i].into, bytes, runs[i].end - runs[i].offset);
+        store_count_use(store, version, runs[i].offset, true);
+    }
+    read_batch_give_back(batch);
+    return is_in_time;
 }
 
 /* Only chunks that stay where they were read count. Another try follows a segment that has moved.

@@ -68,11 +68,6 @@ static struct handle *look_up(const struct place *place, bool *is_indexed)
     return handle;
 }
 
-struct handle *handle_find(const struct place *place)
-{
-    return look_up(place, &(bool){false});
-}
-
 struct handle *handle_open(const struct place *place, bool may_create)
 {
     bool is_indexed;
@@ -134,6 +129,11 @@ static uint64_t checksums_at(const struct place *place, struct extent_in_segment
     return place->layout.checksums_at + run.offset / PAGE_BYTES * sizeof(uint64_t);
 }
 
+static size_t checksums_size(struct extent_in_segment run)
+{
+    return divide_up(run.end - run.offset, PAGE_BYTES) * sizeof(uint64_t);
+}
+
 bool segment_write(struct handle *handle, const struct place *place, struct extent_in_segment run,
                    const uint8_t *data)
 {
@@ -144,47 +144,52 @@ bool segment_write(struct handle *handle, const struct place *place, struct exte
         checksums[i] = checksum_of(place, run, data, i);
     return file_write_at(handle_data_fd(handle, data, length), data, length,
                          place->layout.data_at + run.offset) &&
-           file_write_at(handle->fd, checksums, pages * sizeof checksums[0],
-                         checksums_at(place, run));
+           file_write_at(handle->fd, checksums, checksums_size(run), checksums_at(place, run));
 }
 
-typedef bool file_reader(int fd, void *data, size_t length, uint64_t offset);
-
-static bool read_without_waiting(int fd, void *data, size_t length, uint64_t offset)
+static uint64_t failed_chunks(const struct place *place, struct extent_in_segment run,
+                              const uint8_t *data, const uint64_t *checksums)
 {
-    return preadv2(fd, &(struct iovec){data, length}, 1, (off_t)offset, RWF_NOWAIT) ==
-           (ssize_t)length;
+    uint64_t failed = 0;
+    for (size_t i = 0, at = run.offset; at < run.end; i++, at += PAGE_BYTES)
+        if (checksums[i] != checksum_of(place, run, data, i))
+            failed |= chunk_mask(at, at + 1);
+    return failed;
 }
 
-static uint64_t read_checked(file_reader *read_at, const struct handle *handle, int data_fd,
-                             const struct place *place, struct extent_in_segment run, uint8_t *into)
+static uint64_t read_checked(const struct handle *handle, int data_fd, const struct place *place,
+                             struct extent_in_segment run, uint8_t *into)
 {
     uint64_t checksums[BLOCK_PAGES];
-    size_t pages = divide_up(run.end - run.offset, PAGE_BYTES);
-    if (!read_at(handle->fd, checksums, pages * sizeof checksums[0], checksums_at(place, run)) ||
-        !read_at(data_fd, into, run.end - run.offset, place->layout.data_at + run.offset))
+    if (!file_read_at(handle->fd, checksums, checksums_size(run), checksums_at(place, run)) ||
+        !file_read_at(data_fd, into, run.end - run.offset, place->layout.data_at + run.offset))
         return chunk_mask(run.offset, run.end);
     errno = 0;
-    uint64_t failed = 0;
-    for (size_t i = 0; i < pages; i++) {
-        uint64_t at = run.offset + i * PAGE_BYTES;
-        if (checksums[i] != checksum_of(place, run, into, i))
-            failed |= chunk_mask(at, at + 1);
-    }
-    return failed;
+    return failed_chunks(place, run, into, checksums);
 }
 
 uint64_t segment_read(struct handle *handle, const struct place *place,
                       struct extent_in_segment run, uint8_t *into)
 {
-    return read_checked(file_read_at, handle, handle_data_fd(handle, into, run.end - run.offset),
-                        place, run, into);
+    return read_checked(handle, handle_data_fd(handle, into, run.end - run.offset), place, run,
+                        into);
 }
 
-bool segment_read_cached(struct handle *handle, const struct place *place,
-                         struct extent_in_segment run, uint8_t *into)
+void segment_add_to_batch(struct handle *handle, struct batched_run *run, struct read_batch *batch,
+                          size_t number)
 {
-    return read_checked(read_without_waiting, handle, handle->fd, place, run, into) == 0;
+    uint64_t at = run->place.layout.data_at + run->extent.offset;
+    struct iovec checksums = {run->checksums, checksums_size(run->extent)};
+    int fd = at % PAGE_BYTES == 0 ? handle_direct_fd(handle) : handle->fd;
+    if (fd != handle->fd &&
+        preadv2(handle->fd, &checksums, 1, (off_t)checksums_at(&run->place, run->extent),
+                RWF_NOWAIT) == (ssize_t)checksums.iov_len)
+        read_batch_add(batch, number, fd, at, run->extent.end - run->extent.offset);
+}
+
+bool segment_passes(const struct batched_run *run, const uint8_t *bytes)
+{
+    return failed_chunks(&run->place, run->extent, bytes, run->checksums) == 0;
 }
 
 /* A stream's last segment is laid out as a full one, and ends where its file does. */
@@ -210,7 +215,7 @@ static uint64_t read_from_device(struct handle *handle, const struct place *plac
     if (fd == handle->fd)
         posix_fadvise(fd, (off_t)round_down(at, PAGE_BYTES), (off_t)(length + 2 * PAGE_BYTES),
                       POSIX_FADV_DONTNEED);
-    return read_checked(file_read_at, handle, fd, place, run, into);
+    return read_checked(handle, fd, place, run, into);
 }
 
 uint64_t segment_read_back(struct handle *handle, const struct place *place, struct block_part part,

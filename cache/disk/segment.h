@@ -4,12 +4,11 @@
 #define CACHE_DISK_SEGMENT_H
 
 #include "cache/disk/index.h"
+#include "cache/disk/read_batch.h"
 
 /* Opens the file, if the index still has it there; only its writer may ask to create it. This
  * and handle_open_name() return NULL with errno set. */
 struct handle *handle_open(const struct place *place, bool may_create);
-/* Any thread; no I/O. NULL unless it is open already. */
-struct handle *handle_find(const struct place *place);
 /* For a file that the index does not have. `flags` are added to O_RDWR. */
 struct handle *handle_open_name(const struct disk *disk, const char *name, int flags);
 
@@ -24,9 +23,20 @@ bool segment_write(struct handle *handle, const struct place *place, struct exte
 /* Returns the chunks that failed, with errno set, or 0 for a wrong checksum. */
 uint64_t segment_read(struct handle *handle, const struct place *place,
                       struct extent_in_segment run, uint8_t *into);
-/* True if the page cache has them, and they pass. It needs no watch. */
-bool segment_read_cached(struct handle *handle, const struct place *place,
-                         struct extent_in_segment run, uint8_t *into);
+
+/* A read of at most a chunk, as a part of a batch. */
+struct batched_run {
+    struct place place;
+    struct extent_in_segment extent;
+    uint64_t checksums[CHUNK_SIZE / PAGE_BYTES];
+};
+
+/* Adds it, unless the file cannot be read directly or the page cache lacks the checksums. The
+ * handle must stay open until the batch has run. */
+void segment_add_to_batch(struct handle *handle, struct batched_run *run, struct read_batch *batch,
+                          size_t number);
+/* No I/O. Whether what the batch brought passes its checksums. */
+bool segment_passes(const struct batched_run *run, const uint8_t *bytes);
 
 /* Some chunks of one block. */
 struct block_part {

@@ -1,6 +1,6 @@
 /* The disk tier. Any thread. It never fails a read: what is missing or damaged is a miss, and what
  * cannot be written is not stored. Each disk has one thread that makes all changes to it.
- * Of the calls that block, only store_read() waits for a disk that hangs. */
+ * Of the calls that block, only those with a rescue wait for a disk that hangs. */
 #ifndef CACHE_DISK_STORE_H
 #define CACHE_DISK_STORE_H
 
@@ -61,10 +61,25 @@ enum store_outcome {
 /* Blocks. The range starts on a page, and ends on one or at the version's end. */
 enum store_outcome store_read(struct store *store, const struct version *version, uint64_t offset,
                               uint64_t end, uint8_t *into, struct rescue *rescue);
-/* The same, but false at once, with nothing held against the bytes, unless the file is open and the
- * page cache has them. */
-bool store_read_cached(struct store *store, const struct version *version, uint64_t offset,
-                       uint64_t end, uint8_t *into);
+
+#define STORE_RUNS_MOST 64
+#define STORE_RUNS_BYTES (512 * KIB)
+
+/* A range as for store_read(), of at most a chunk. */
+struct page_run {
+    uint64_t offset, end;
+    uint8_t *into;
+    bool is_read;
+};
+
+/* Blocks. Gives the device all of these at once, past the page cache. Those that are not on the
+ * first one's disk, or fail in any way, are left for store_read(), with nothing held against them.
+ * False if it was rescued: then it writes to none of them. */
+bool store_read_runs(struct store *store, const struct version *version, struct page_run *runs,
+                     size_t count, struct rescue *rescue);
+/* No I/O. Whether the bytes at two offsets lie on one disk. */
+bool store_share_a_disk(struct store *store, const struct version *version, uint64_t offset,
+                        uint64_t other_offset);
 
 /* Blocks. */
 bool store_has_all(struct store *store, const struct version *version);

@@ -14,6 +14,7 @@ struct pool {
     pthread_cond_t has_work;
     struct turns turns;
     atomic_size_t waiting;
+    enum metric gauge; /* Or METRIC_COUNT. */
     struct turn_limits limits;
     size_t beside_urgent;
     uint64_t urgent_until_ms;
@@ -41,6 +42,13 @@ static struct turn_limits limits_now(const struct pool *pool)
     return limits;
 }
 
+static void count_waiting(struct pool *pool, int delta)
+{
+    pool->waiting += (size_t)delta;
+    if (pool->gauge != METRIC_COUNT)
+        metric_add(pool->gauge, delta);
+}
+
 /* What the limits hold back is left to a thread that is running, so the others may stop. */
 static void *work(void *argument)
 {
@@ -56,7 +64,7 @@ static void *work(void *argument)
             pthread_cond_wait(&pool->has_work, &pool->lock);
             continue;
         }
-        pool->waiting--;
+        count_waiting(pool, -1);
         own_worker.priority = priority;
         /* The limit may have risen since those behind it were queued. */
         bool has_more =
@@ -87,6 +95,7 @@ struct pool *pool_create(const char *name, size_t threads, struct error *err)
     pthread_mutex_init(&pool->lock, NULL);
     pthread_cond_init(&pool->has_work, NULL);
     pool->name = name;
+    pool->gauge = METRIC_COUNT;
     turns_init(&pool->turns);
     pool->limits = (struct turn_limits){threads, threads, threads};
     pool->beside_urgent = threads;
@@ -123,7 +132,7 @@ void pool_destroy(struct pool *pool)
 void pool_submit(struct pool *pool, struct task *task, enum priority priority)
 {
     pthread_mutex_lock(&pool->lock);
-    pool->waiting++;
+    count_waiting(pool, 1);
     list_append(&pool->turns.queues[priority], &task->link);
     pthread_mutex_unlock(&pool->lock);
     pthread_cond_signal(&pool->has_work);
@@ -145,6 +154,11 @@ void pool_hasten(struct pool *pool, struct task *task, enum priority priority)
 size_t pool_waiting(const struct pool *pool)
 {
     return pool->waiting;
+}
+
+void pool_count_waiting(struct pool *pool, enum metric gauge)
+{
+    pool->gauge = gauge;
 }
 
 void pool_favour_urgent(struct pool *pool, size_t beside_urgent)

@@ -2,6 +2,7 @@
 #ifndef BASE_POOL_H
 #define BASE_POOL_H
 
+#include "base/metrics.h"
 #include "base/task.h"
 
 struct pool;
@@ -18,6 +19,8 @@ void pool_hasten(struct pool *pool, struct task *task, enum priority priority);
 /* Any thread. How many tasks are queued and have not started. */
 size_t pool_waiting(const struct pool *pool);
 
+/* Before the first task. Adds the tasks that are queued to that gauge. */
+void pool_count_waiting(struct pool *pool, enum metric gauge);
 /* Before the first task. Keeps a quarter of the threads for urgent tasks. While there are such
  * tasks, and for 100 ms after, at most `beside_urgent` others run at once, so that few of them are
  * ahead in a device's own queue. */

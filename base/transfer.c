@@ -7,6 +7,8 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "base/buffer.h"
+#include "base/clock.h"
 #include "base/reply_head.h"
 
 /* Larger reads mean fewer system calls; libcurl keeps one such buffer per running transfer. */
@@ -24,6 +26,9 @@ struct transfers {
     struct loop *loop;
     CURLM *multi;
     struct timer timer;
+    bool is_sampled;
+    enum tcp_remote remote;
+    struct buffer samples; /* Of struct tcp_sample, by descriptor. */
 };
 
 /* libcurl blames the server, or its name, when it cannot get a socket. */
@@ -72,8 +77,43 @@ static void advance(struct transfers *transfers, curl_socket_t socket, int event
     }
 }
 
+/* NULL if memory runs out. */
+static struct tcp_sample *sample_of(struct transfers *transfers, int socket)
+{
+    struct buffer *samples = &transfers->samples;
+    size_t end = ((size_t)socket + 1) * sizeof(struct tcp_sample);
+    if (end > samples->length) {
+        size_t length = end - samples->length;
+        char *added = buffer_extend(samples, length);
+        samples->failed = false;
+        if (!added)
+            return NULL;
+        memset(added, 0, length);
+    }
+    return (struct tcp_sample *)samples->data + socket;
+}
+
+static int on_new_socket(void *transfers, curl_socket_t socket, curlsocktype purpose)
+{
+    (void)purpose;
+    struct tcp_sample *sample = sample_of(transfers, socket);
+    if (sample)
+        *sample = (struct tcp_sample){0};
+    return CURL_SOCKOPT_OK;
+}
+
+/* Only when it has an event is a descriptor sure to be the connection's still. */
+static void sample_if_due(struct transfers *transfers, int socket)
+{
+    struct tcp_sample *sample = transfers->is_sampled ? sample_of(transfers, socket) : NULL;
+    uint64_t now = clock_ms();
+    if (sample && now >= sample->taken_ms + TCP_SAMPLE_MS)
+        tcp_sample_take(sample, socket, transfers->remote, now);
+}
+
 static void on_socket_ready(evutil_socket_t socket, short what, void *transfers)
 {
+    sample_if_due(transfers, socket);
     advance(transfers, socket,
             (what & EV_READ ? CURL_CSELECT_IN : 0) | (what & EV_WRITE ? CURL_CSELECT_OUT : 0));
 }
@@ -140,12 +180,19 @@ struct transfers *transfers_create(struct loop *loop, size_t idle_connections, s
     return transfers;
 }
 
+void transfers_sample(struct transfers *transfers, enum tcp_remote remote)
+{
+    transfers->is_sampled = true;
+    transfers->remote = remote;
+}
+
 void transfers_destroy(struct transfers *transfers)
 {
     if (!transfers)
         return;
     curl_multi_cleanup(transfers->multi);
     timer_stop(&transfers->timer);
+    buffer_free(&transfers->samples);
     free(transfers);
 }
 
@@ -182,6 +229,10 @@ bool transfer_open(struct transfer *transfer, struct transfers *owner, const cha
     curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
     curl_easy_setopt(easy, CURLOPT_BUFFERSIZE, RECEIVE_BUFFER_SIZE);
     curl_easy_setopt(easy, CURLOPT_TCP_KEEPALIVE, 1L);
+    if (owner->is_sampled) {
+        curl_easy_setopt(easy, CURLOPT_SOCKOPTFUNCTION, on_new_socket);
+        curl_easy_setopt(easy, CURLOPT_SOCKOPTDATA, owner);
+    }
     transfer_add_header(transfer, "User-Agent: nearshard/" NEARSHARD_VERSION);
     return true;
 }

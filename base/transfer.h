@@ -6,6 +6,7 @@
 
 #include "base/confinement.h"
 #include "base/loop.h"
+#include "base/tcp_sample.h"
 #include "base/text.h"
 
 struct transfers; /* The transfers of one loop, and their pool of connections. */
@@ -35,6 +36,8 @@ struct transfer {
 
 /* Keeps up to idle_connections open for reuse. On failure returns NULL and fills err. */
 struct transfers *transfers_create(struct loop *loop, size_t idle_connections, struct error *err);
+/* Before the first transfer. Has their connections sampled for the metrics. */
+void transfers_sample(struct transfers *transfers, enum tcp_remote remote);
 /* Close every transfer first. Accepts NULL. */
 void transfers_destroy(struct transfers *transfers);
 

@@ -56,6 +56,7 @@ static bool open_disks(struct cache *cache, struct error *err)
     if (!(cache->store = store_open(settings, &cache->budget, err)) ||
         !(cache->disk_readers = pool_create("disk-read", settings->disk_threads, err)))
         return false;
+    pool_count_waiting(cache->disk_readers, METRIC_QUEUE_DISK_READ);
     pool_favour_urgent(cache->disk_readers, BULK_READS_BESIDE_ROWS * settings->disk.count);
     return true;
 }

@@ -1,6 +1,7 @@
 #include "cache/waiter.h"
 
 #include "base/clock.h"
+#include "base/metrics.h"
 #include "cache/parts.h"
 
 #define ROOM_RETRY_MS 5
@@ -55,14 +56,17 @@ enum flow waiter_queue_for_room(struct waiter *waiter, const struct piece_reques
         }
         waiter->room_tally = &cache->room_backlog.reads[request->priority];
         ++*waiter->room_tally;
+        metric_add(METRIC_QUEUE_RAM, 1);
     }
     return waiter_await_room(waiter, err);
 }
 
 void waiter_cancel(struct waiter *waiter)
 {
-    if (waiter->room_tally)
+    if (waiter->room_tally) {
         --*waiter->room_tally;
+        metric_add(METRIC_QUEUE_RAM, -1);
+    }
     waiter->room_tally = NULL;
     if (waiter->refused_since != 0)
         timer_stop(&waiter->room_timer);

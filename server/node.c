@@ -79,6 +79,7 @@ static bool open_parts(struct node *node, struct error *err)
     node->compute = pool_create("compute", max_u64(settings->workers, 2), err);
     if (!node->compute || !equip_origins(node, err))
         return false;
+    pool_count_waiting(node->compute, METRIC_QUEUE_COMPUTE);
     if (settings_name_a_cluster(settings) && !open_cluster(node, err))
         return false;
     node->runner = runner_open(node, err);

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/file.h"
 #include "base/metrics.h"
 #include "cache/disk/eviction.h"
@@ -61,6 +62,7 @@ static bool write_chunks(struct handle *handle, const struct change *change,
 {
     uint64_t start = change->offset % SEGMENT_SIZE;
     uint64_t block_start = round_down(start, BLOCK_SIZE);
+    uint64_t began_ns = clock_ns();
     for (struct chunk_run run; chunk_run_take(&chunks, BLOCK_CHUNK_COUNT, &run);) {
         struct extent_in_segment extent = {
             block_start + run.offset, min_u64(block_start + run.end, start + change->bytes.length)};
@@ -69,6 +71,7 @@ static bool write_chunks(struct handle *handle, const struct change *change,
         metric_add(METRIC_DISK_WRITTEN_BYTES, (int64_t)(extent.end - extent.offset));
         watch_note_progress();
     }
+    timing_observe(TIMING_DISK_WRITE, clock_ns() - began_ns);
     return true;
 }
 

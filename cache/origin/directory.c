@@ -153,20 +153,37 @@ static bool read_checked(int fd, struct fill *fill, struct error *err)
         !text_equals(validator_of(&status, validator), version->validator))
         return error_set(err, ERROR_CHANGED, "%s/%s changed while it was being read",
                          version->origin->name.data, version->path.data);
-    metric_add(METRIC_ORIGIN_BYTES, is_read ? (int64_t)length : 0);
+    origin_count_bytes(&version->origin->meter, is_read ? length : 0);
     return is_read || explain(version->origin, version->path, number, err);
+}
+
+/* Opening the file stands for a server's first byte. */
+static int open_timed(struct origin *origin, struct text path, struct stat *status,
+                      struct error *err)
+{
+    uint64_t began_ns = clock_ns();
+    int fd = open_object(origin, path, status, err);
+    origin_time_first_byte(&origin->meter, clock_ns() - began_ns);
+    return fd;
+}
+
+static void count_if_failing(struct origin *origin, const struct error *err)
+{
+    if (err->kind == ERROR_UPSTREAM)
+        origin_count_error(&origin->meter);
 }
 
 static void fetch_file(struct fill *fill)
 {
     struct error err;
     struct stat status;
-    int fd = open_object(fill->version->origin, fill->version->path, &status, &err);
+    int fd = open_timed(fill->version->origin, fill->version->path, &status, &err);
     if (fd >= 0 && read_checked(fd, fill, &err)) {
         fill_publish(fill, fill->end);
         fill_finish(fill);
     } else {
         err.kind = err.kind == ERROR_NOT_FOUND ? ERROR_CHANGED : err.kind;
+        count_if_failing(fill->version->origin, &err);
         fill_fail(fill, &err);
     }
     if (fd >= 0)
@@ -223,8 +240,9 @@ static void look_up_file(struct lookup *lookup)
     struct error err;
     struct stat status = {0};
     for (int tries = 1;; tries++) {
-        int fd = open_object(lookup->origin, lookup->path, &status, &err);
+        int fd = open_timed(lookup->origin, lookup->path, &status, &err);
         if (fd < 0) {
+            count_if_failing(lookup->origin, &err);
             lookup_fail(lookup, &err);
             return;
         }
@@ -256,11 +274,13 @@ static void run_job(struct task *task)
     if (job->directory->is_closing) {
         fail_job(job, &source_closing);
     } else if (job->lookup || !fill_abandon(job->fill)) {
-        metric_add(METRIC_ORIGIN_REQUESTS, 1);
+        uint64_t began_ns = clock_ns();
+        origin_count_requests(&job->directory->origin->meter, 1);
         if (job->lookup)
             look_up_file(job->lookup);
         else
             fetch_file(job->fill);
+        timing_observe(TIMING_ORIGIN_DURATION, clock_ns() - began_ns);
     }
     free(job);
 }
@@ -293,8 +313,9 @@ static void fetch(struct source *source, struct list *fills)
 
 static bool list(struct source *source, struct listing *listing, struct error *err)
 {
-    metric_add(METRIC_ORIGIN_REQUESTS, 1);
-    return directory_list(CONTAINER_OF(source, struct directory, source)->origin, listing, err);
+    struct origin *origin = CONTAINER_OF(source, struct directory, source)->origin;
+    origin_count_requests(&origin->meter, 1);
+    return directory_list(origin, listing, err);
 }
 
 static void close_directory(struct source *source)
@@ -317,6 +338,8 @@ struct source *directory_source_open(struct origin *origin, struct error *err)
     directory->origin = origin;
     directory->pool =
         pool_create("origin-read", min_u64(origin->settings->connections, THREADS_MAX), err);
+    if (directory->pool)
+        pool_count_waiting(directory->pool, METRIC_QUEUE_ORIGIN);
     if (directory->pool) {
         pool_favour_urgent(directory->pool, THREADS_MAX);
         return &directory->source;

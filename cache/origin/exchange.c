@@ -29,12 +29,14 @@ struct exchange {
     unsigned tried, refused; /* Bits for endpoints: in this round, and for good. */
     unsigned failures, redirects;
     bool first_mirror_differs;
+    bool is_queued;
     struct redirect location;
     uint64_t due; /* When a rest ends; or, running, when silence becomes a stall. */
 
     /* Of the attempt under way. */
     size_t *turn; /* Where its connection is counted; NULL without one. */
     bool has_head, is_paused;
+    uint64_t sent_ns;
     enum verdict verdict;
     size_t ignored_bytes;
     struct buffer complaint; /* The start of such a body, for the dialect. */
@@ -45,15 +47,29 @@ static void wake(struct http_origin *http)
     loop_post(http->loop, &http->dispatch);
 }
 
+static struct origin_meter *meter_of(const struct exchange *exchange)
+{
+    return &exchange->http->origin->meter;
+}
+
+static void count_queued(struct exchange *exchange, bool is_queued)
+{
+    metric_add(METRIC_QUEUE_ORIGIN, (int)is_queued - (int)exchange->is_queued);
+    exchange->is_queued = is_queued;
+}
+
 static void enqueue(struct exchange *exchange)
 {
     enum priority priority = exchange->errand->ops->priority(exchange->errand);
     list_append(&exchange->http->turns.queues[priority], &exchange->link);
+    count_queued(exchange, true);
 }
 
 static void hang_up(struct exchange *exchange)
 {
     if (exchange->transfer.owner) {
+        if (exchange->has_head)
+            timing_observe(TIMING_ORIGIN_DURATION, clock_ns() - exchange->sent_ns);
         transfer_close(&exchange->transfer);
         exchange->transfer.owner = NULL;
     }
@@ -65,6 +81,7 @@ static void hang_up(struct exchange *exchange)
     exchange->is_paused = false;
     buffer_free(&exchange->complaint);
     list_remove(&exchange->link);
+    count_queued(exchange, false);
 }
 
 static void end(struct exchange *exchange, const struct error *failure)
@@ -146,11 +163,14 @@ static void conclude(struct exchange *exchange, enum verdict verdict)
     } else if (verdict == VERDICT_RETRY) {
         log_debug("origin %s, object %.*s: %s", exchange->http->origin->name.data,
                   TEXT_ARGS(errand->path), errand->error.message);
-        metric_add(METRIC_ORIGIN_ERRORS, 1);
+        origin_count_error(meter_of(exchange));
+        if (exchange->transfer.owner && !exchange->has_head && errand->error.kind == ERROR_TIMEOUT)
+            origin_time_first_byte(meter_of(exchange), clock_ns() - exchange->sent_ns);
         endpoint_failed(&endpoints->items[exchange->endpoint], clock_ms());
         move_on(exchange);
     } else if (endpoint_is_authority(endpoints, exchange->endpoint)) {
-        metric_add(METRIC_ORIGIN_ERRORS, errand->error.kind == ERROR_UPSTREAM);
+        if (errand->error.kind == ERROR_UPSTREAM)
+            origin_count_error(meter_of(exchange));
         give_up(exchange);
     } else {
         exchange->first_mirror_differs |=
@@ -209,6 +229,7 @@ static enum verdict judge_head(struct exchange *exchange)
     http_reply_read(&reply, &exchange->transfer,
                     errand_is_at_mirror(errand) ? endpoint->url : NULL);
     exchange->has_head = true;
+    origin_time_first_byte(meter_of(exchange), clock_ns() - exchange->sent_ns);
     if (errand_dialect(errand)->amend)
         errand_dialect(errand)->amend(errand, &reply);
     if (is_redirect(reply.status))
@@ -241,7 +262,7 @@ static enum transfer_verdict on_body(struct transfer *transfer, const uint8_t *d
     exchange->is_paused = verdict == VERDICT_PAUSE;
     if (exchange->is_paused)
         return TRANSFER_PAUSE;
-    metric_add(METRIC_ORIGIN_BYTES, (int64_t)length);
+    origin_count_bytes(meter_of(exchange), length);
     exchange->verdict = verdict;
     return verdict == VERDICT_GO_ON ? TRANSFER_CONTINUE : TRANSFER_STOP;
 }
@@ -356,7 +377,8 @@ static void attempt(struct exchange *exchange)
     errand->delay_ms = 0;
     expect_progress(exchange);
     list_append(&http->running, &exchange->link);
-    metric_add(METRIC_ORIGIN_REQUESTS, 1);
+    exchange->sent_ns = clock_ns();
+    origin_count_requests(meter_of(exchange), 1);
 
     bool is_open = http_request_open(
         &exchange->transfer, errand, &http->endpoints.items[exchange->endpoint],
@@ -405,6 +427,7 @@ static void dispatch(struct task *task)
          (link = turns_take(&http->turns, connection_limits(http), &priority));) {
         struct exchange *exchange = CONTAINER_OF(link, struct exchange, link);
         exchange->turn = &http->turns.running[priority];
+        count_queued(exchange, false);
         if (!end_if_pointless(exchange))
             attempt(exchange);
     }

@@ -138,6 +138,8 @@ struct source *http_source_open(struct origin *origin, const struct origin_setti
     exchanges_init(http);
     http->transfers = transfers_create(http->loop, settings->connections, err);
     if (http->transfers)
+        transfers_sample(http->transfers, REMOTE_ORIGIN);
+    if (http->transfers)
         return &http->source;
     close_http(&http->source);
     return NULL;

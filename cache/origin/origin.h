@@ -3,6 +3,7 @@
 #ifndef CACHE_ORIGIN_ORIGIN_H
 #define CACHE_ORIGIN_ORIGIN_H
 
+#include "cache/origin/meter.h"
 #include "cache/source.h"
 #include "config/settings.h"
 
@@ -22,6 +23,8 @@ struct origin {
     struct source relay;
     struct driver *_Atomic driver;
     atomic_size_t callers;
+
+    struct origin_meter meter; /* Last, away from what every request reads. */
 };
 
 /* Follows from where the objects are, not from the name, the mirrors or the headers. */

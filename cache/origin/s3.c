@@ -6,7 +6,6 @@
 #include <time.h>
 
 #include "base/log.h"
-#include "base/metrics.h"
 #include "base/s3/lister.h"
 #include "base/secret.h"
 #include "cache/cache.h"
@@ -218,8 +217,9 @@ static bool list(struct dialect *dialect, struct listing *listing, struct error 
                                         .cancel = listing->cancel}};
     bool ok = prefix.failed || after.failed || via.failed ? error_no_memory(err)
                                                           : fill_listing(s3, &lister, listing, err);
-    metric_add(METRIC_ORIGIN_REQUESTS, (int64_t)lister.requests);
-    metric_add(METRIC_ORIGIN_ERRORS, !ok && err->kind != ERROR_CANCELLED);
+    origin_count_requests(&s3->origin->meter, lister.requests);
+    if (!ok && err->kind != ERROR_CANCELLED)
+        origin_count_error(&s3->origin->meter);
     s3_lister_free(&lister);
     buffer_free(&prefix);
     buffer_free(&after);

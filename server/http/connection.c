@@ -9,6 +9,7 @@
 
 #include "base/metrics.h"
 #include "server/http/exchange.h"
+#include "server/http/meter.h"
 #include "server/http/parking.h"
 
 /* After this much, other connections get their turn. */
@@ -44,6 +45,7 @@ static void destroy(struct connection *connection)
     output_destroy(connection->output);
     output_destroy(connection->records);
     buffer_free(&connection->backlog);
+    meter_connection_ends(connection);
     metric_add(METRIC_CONNECTIONS, -1);
     worker->load--;
     worker->site->connections[connection->admission]--;
@@ -440,7 +442,7 @@ static void settle(struct connection *connection)
 void connection_serve(struct connection *connection, bool readable)
 {
     struct worker *worker = connection->worker;
-    worker->now_ms = clock_ms();
+    worker_read_clock(worker);
     list_remove(&connection->scheduled);
     if (!take_outputs(connection)) {
         connection_cut_off(connection);
@@ -567,7 +569,7 @@ static void arrive(struct task *task)
     struct connection *connection = CONTAINER_OF(task, struct connection, arrival);
     struct worker *worker = connection->worker;
     struct event_base *base = loop_base(worker->loop);
-    worker->now_ms = clock_ms();
+    worker_read_clock(worker);
     enter_phase(connection, PHASE_OPEN);
     list_append(&worker->connections, &connection->link);
     event_assign(&connection->readable, base, connection->fd, EV_READ | EV_PERSIST, on_socket,

@@ -3,6 +3,7 @@
 #ifndef SERVER_HTTP_CONNECTION_H
 #define SERVER_HTTP_CONNECTION_H
 
+#include "base/tcp_sample.h"
 #include "server/http/listener.h"
 #include "server/http/worker.h"
 
@@ -69,9 +70,12 @@ struct connection {
     bool input_ended;     /* The client has left, or has only closed its sending side. */
     bool wrote_since_end; /* Then one that has left answers with a reset. */
     bool missed_tls;      /* It spoke plain HTTP to a TLS listener. */
+    bool is_from_peer;
     uint64_t phase_began_ms, read_ms, wrote_ms, linger_ms;
     uint64_t blocked_ms; /* Since when the socket has not taken all that was queued, or 0. */
     uint64_t sent, acknowledged;
+    uint64_t sent_at_sample;
+    struct tcp_sample sample;
 
     struct list scheduled, bulk;
     struct event readable, writable;

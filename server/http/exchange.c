@@ -5,6 +5,7 @@
 
 #include "cache/reader.h"
 #include "server/http/access_log.h"
+#include "server/http/meter.h"
 
 #define ARENA_SIZE (6 * KIB)
 #define LEAST_REQUEST_MEMORY (64 * MIB)
@@ -42,7 +43,7 @@ struct exchange *exchange_create(struct connection *connection, const char *vers
                                   .request.body = TEXT(""),
                                   .connection = connection,
                                   .version = version,
-                                  .began_ns = worker->site->access_log ? clock_ns() : 0,
+                                  .began_ns = worker->now_ns,
                                   .free_at = exchange->memory,
                                   .free_end = exchange->memory + ARENA_SIZE};
     return exchange;
@@ -74,6 +75,7 @@ void exchange_destroy(struct exchange *exchange)
     struct access_log *log = exchange->connection->worker->site->access_log;
     if (log)
         access_log_add(log, exchange);
+    meter_exchange_ends(exchange);
     if (exchange->cleanup)
         exchange->cleanup(exchange->cleanup_state);
     ref_release(exchange->held.owner);

@@ -41,10 +41,11 @@ struct exchange {
     uint64_t body_expected; /* Or LENGTH_UNKNOWN. */
     size_t charged;         /* Against the limits on requests in memory. */
     bool body_is_own;       /* Not in the arena. */
-    uint64_t began_ns;      /* Only for the access log. */
+    uint64_t began_ns;      /* With the turn that read it. */
 
     /* The reply. */
-    int status; /* 0 until there is one. */
+    int status;          /* 0 until there is one. */
+    uint64_t replied_ns; /* 0 until its head is sealed. */
     struct fields reply_fields;
     struct fields kept_fields; /* The first of those, which an error reply has too. */
     uint64_t length;           /* To announce, or LENGTH_UNKNOWN. */

@@ -7,6 +7,7 @@
 #include "base/metrics.h"
 #include "cache/reader.h"
 #include "server/http/exchange.h"
+#include "server/http/meter.h"
 
 const char *status_reason(int status)
 {
@@ -260,6 +261,7 @@ static void mark_private(struct exchange *exchange)
 bool exchange_seal_head(struct exchange *exchange)
 {
     char digits[20];
+    meter_reply_begins(exchange);
     if (exchange->is_private)
         mark_private(exchange);
     if (exchange->length != LENGTH_UNKNOWN)

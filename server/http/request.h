@@ -11,6 +11,7 @@
 #include "base/loop.h"
 #include "base/span.h"
 #include "base/text.h"
+#include "cache/wake.h"
 
 #define REPLY_LENGTH_UNKNOWN UINT64_MAX
 
@@ -19,6 +20,16 @@ enum method {
     METHOD_HEAD,
     METHOD_POST,
     METHOD_OTHER
+};
+
+/* The `route` label of the metrics. Those from ROUTE_OBJECT on also have a tier. */
+enum route_kind {
+    ROUTE_OTHER,
+    ROUTE_ADMIN,
+    ROUTE_PEER,
+    ROUTE_OBJECT,
+    ROUTE_ROWS,
+    ROUTE_TENSORS,
 };
 
 /* Its texts live as long as it does. */
@@ -30,6 +41,11 @@ struct request {
     struct text query; /* After the '?'; not decoded; absent if there is none. */
     struct text body;
     struct clearance *clearances; /* For routes; starts as NULL. */
+
+    /* Routes set these before they reply, for the metrics. */
+    enum route_kind route;
+    enum tier tier; /* The farthest that the reply waited for. */
+    bool has_tier;
 };
 
 /* The header of that lower-case name, repeats joined by ", "; or absent. "host" also gives

@@ -6,6 +6,7 @@
 #include "base/metrics.h"
 #include "server/http/connection.h"
 #include "server/http/exchange.h"
+#include "server/http/meter.h"
 
 #define SLOWEST_SWEEP_MS 250
 #define DRAIN_SWEEP_MS 20
@@ -58,19 +59,10 @@ static void start_sweep(struct worker *worker)
     timer_start(&worker->sweep, min_u64(divide_up(shortest, 4), slowest));
 }
 
-static void count_held_back(struct worker *worker)
-{
-    int64_t count = 0;
-    LIST_EACH (link, &worker->connections)
-        count += connection_waits_for_client(CONTAINER_OF(link, struct connection, link));
-    metric_add(METRIC_WAITING_CLIENT, count - worker->held_back);
-    worker->held_back = count;
-}
-
 static void sweep(struct timer *timer)
 {
     struct worker *worker = CONTAINER_OF(timer, struct worker, sweep);
-    worker->now_ms = clock_ms();
+    worker_read_clock(worker);
     if (worker->draining && !list_is_empty(&worker->connections) &&
         worker_has_passed(worker, worker->drain_began_ms,
                           worker->site->settings->shutdown_timeout)) {
@@ -79,7 +71,7 @@ static void sweep(struct timer *timer)
     }
     LIST_EACH (link, &worker->connections)
         connection_check(CONTAINER_OF(link, struct connection, link));
-    count_held_back(worker);
+    meter_worker(worker);
     start_sweep(worker);
 }
 
@@ -89,6 +81,7 @@ static void begin(void *argument)
     event_assign(&worker->run_scheduled, loop_base(worker->loop), -1, 0, run_scheduled, worker);
     evtimer_assign(&worker->run_bulk, loop_base(worker->loop), run_bulk, worker);
     timer_init(&worker->sweep, worker->loop, sweep);
+    metric_add(METRIC_WORKERS, 1);
     start_sweep(worker);
 }
 
@@ -137,6 +130,7 @@ static void end(void *argument)
     struct worker *worker = argument;
     cut_off_all(worker);
     timer_stop(&worker->sweep);
+    metric_add(METRIC_WORKERS, -1);
     event_del(&worker->run_scheduled);
     event_del(&worker->run_bulk);
 }

@@ -2,6 +2,7 @@
 #ifndef SERVER_HTTP_WORKER_H
 #define SERVER_HTTP_WORKER_H
 
+#include "base/clock.h"
 #include "server/http/output.h"
 #include "server/http/server.h"
 #include "server/http/tls.h"
@@ -40,10 +41,15 @@ struct worker {
     bool is_bulk_turn;
     uint64_t short_reply_ms; /* When the last one was sent. */
     struct timer sweep;      /* One timer checks every timeout, so requests never touch one. */
-    uint64_t now_ms;         /* When the current piece of work began. */
-    int64_t held_back;       /* Connections that waited for their client at the last sweep. */
+    uint64_t now_ms, now_ns; /* When the current piece of work began. */
     bool draining;
     uint64_t drain_began_ms;
+
+    /* For server/http/meter.c, as of the last sweep. */
+    uint64_t metered_ns;
+    int64_t cpu_ns;
+    int64_t held_back;      /* Connections that waited for their client. */
+    size_t closing_samples; /* Taken since. */
 
     /* Kept here, so that an idle connection holds no buffer. */
     struct list spare_exchanges;
@@ -74,6 +80,12 @@ struct output *worker_take_output(struct worker *worker);
 void worker_return_output(struct worker *worker, struct output **output);
 /* Now, for a Date header. Valid until the next call. */
 struct text worker_date(struct worker *worker);
+
+static inline void worker_read_clock(struct worker *worker)
+{
+    worker->now_ns = clock_ns();
+    worker->now_ms = worker->now_ns / 1000000;
+}
 
 static inline bool worker_has_passed(const struct worker *worker, uint64_t since_ms, uint64_t ms)
 {

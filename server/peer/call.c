@@ -43,9 +43,35 @@ static struct lane *lane_of(struct member *member, enum call_lane lane)
     return &CONTAINER_OF(attached, struct lanes, ref)->items[lane];
 }
 
+/* Pulls and operations take as long as their work does, and no client waits for them. */
+static bool is_for_a_read(const struct peer_call *call)
+{
+    return call->lane < CALL_PULL;
+}
+
+static void time_first_byte(struct peer_call *call)
+{
+    if (is_for_a_read(call) && !call->was_fed)
+        timing_observe(TIMING_PEER_FIRST_BYTE, clock_ns() - call->sent_ns);
+    call->was_fed = true;
+}
+
+static void count_end(struct peer_call *call, enum call_outcome outcome)
+{
+    metric_add(METRIC_QUEUE_PEER, list_is_linked(&call->queue_link) ? -1 : 0);
+    if (!is_for_a_read(call))
+        return;
+    metric_add(METRIC_PEER_ERRORS, outcome == CALL_BROKEN);
+    if (call->is_connected && call->failure.kind == ERROR_TIMEOUT)
+        time_first_byte(call);
+    if (call->was_fed)
+        timing_observe(TIMING_PEER_DURATION, clock_ns() - call->sent_ns);
+}
+
 static void end(struct peer_call *call, enum call_outcome outcome)
 {
     struct member *member = call->member;
+    count_end(call, outcome);
     if (call->is_connected || list_is_linked(&call->queue_link)) {
         struct lane *lane = lane_of(member, call->lane);
         *(call->is_connected ? &lane->turns.running[call->priority] : &lane->queued) -= 1;
@@ -82,8 +108,10 @@ static bool take_frame(struct peer_call *call)
     bool is_sound =
         call->is_declined || !call->ops->frame || call->ops->frame(call, call->head.kind, payload);
     call->heard_at = clock_ms();
-    if (call->head.kind != FRAME_WAIT)
+    if (call->head.kind != FRAME_WAIT) {
         call->fed_at = call->heard_at;
+        time_first_byte(call);
+    }
     if (call->is_declined)
         failure_decode(payload, &call->failure);
     call->has_result &= is_sound;
@@ -148,10 +176,11 @@ static void on_done(struct transfer *transfer, const struct error *failure)
 static bool connect_call(struct peer_call *call)
 {
     struct peers *peers = call->peers;
+    call->sent_ns = clock_ns();
     call->heard_at = call->fed_at = clock_ms();
     call->series.trust = cluster_trust(peers->cluster);
     call->transfer = (struct transfer){.on_body = on_body, .on_done = on_done};
-    if (call->lane < CALL_PULL)
+    if (is_for_a_read(call))
         metric_add(call->lane == CALL_QUESTION ? METRIC_PEER_QUESTIONS : METRIC_PEER_REQUESTS, 1);
     return cluster_open_transfer(peers->cluster, call->member, &call->transfer, peers->transfers,
                                  call->target, buffer_text(&call->body), &call->series.proof,
@@ -181,6 +210,7 @@ static void connect_next(struct peers *peers, struct member *member, enum call_l
          member_is_up(member) && (link = turns_take(&lane->turns, limits, &priority));) {
         struct peer_call *call = CONTAINER_OF(link, struct peer_call, queue_link);
         lane->queued--;
+        metric_add(METRIC_QUEUE_PEER, -1);
         call->is_connected = true;
         if (!connect_call(call))
             end(call, CALL_BROKEN);
@@ -253,6 +283,7 @@ void peer_call_start(struct peer_call *call)
     list_append(&peers->calls, &call->link);
     queue_call(call, lane);
     lane->queued++;
+    metric_add(METRIC_QUEUE_PEER, 1);
     if (!timer_is_running(&peers->tick))
         timer_start(&peers->tick, TICK_MS);
     struct member *member = member_retain(call->member);

@@ -53,6 +53,8 @@ struct peer_call {
     struct transfer transfer;
     bool is_connected, has_result, is_declined;
     uint64_t heard_at, fed_at; /* The last frame, and the last that was not FRAME_WAIT. */
+    uint64_t sent_ns;
+    bool was_fed;
     struct frame_series series;
     struct frame_head head;
     struct buffer frame; /* The head, and then the payload, as far as it has come. */

@@ -106,6 +106,8 @@ struct peers *peers_open(const struct settings *settings, struct cache *cache,
     list_init(&peers->relays);
     peer_calls_init(peers);
     peers->transfers = transfers_create(peers->loop, IDLE_CONNECTIONS_MAX, err);
+    if (peers->transfers)
+        transfers_sample(peers->transfers, REMOTE_PEER);
     peers->drain = peers->transfers ? drain_create(peers, err) : NULL;
     if (!peers->drain) {
         close_peers(&peers->source.source);

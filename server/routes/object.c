@@ -379,6 +379,7 @@ static bool read_request(struct download *download)
 void object_route(struct node *node, struct request *request, struct text rest)
 {
     if (is_bucket_path(rest)) {
+        request->route = ROUTE_OTHER;
         bucket_route(node, request, rest);
         return;
     }

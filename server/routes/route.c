@@ -131,6 +131,10 @@ void reply_cache_status(struct request *request, const struct resolve *resolve, 
 
     if (resolution == RESOLVED_FETCHED && tier < resolve_tier(resolve))
         tier = resolve_tier(resolve);
+    request->has_tier = true;
+    request->tier = resolution == RESOLVED_REVALIDATED && tier < resolve_tier(resolve)
+                        ? resolve_tier(resolve)
+                        : tier;
     char status[96];
     char *at = put(status, resolution == RESOLVED_FETCHED       ? TEXT("nearshard; fwd=uri-miss")
                            : resolution == RESOLVED_REVALIDATED ? TEXT("nearshard; fwd=stale")

@@ -25,6 +25,7 @@ enum route_flag {
     NO_TOKEN = 1 << 5,
     METRICS_TOKEN = 1 << 6,
     FOR_PAGES = 1 << 7, /* It names an origin or a release, which may allow CORS. */
+    FOR_PEERS = 1 << 8,
 };
 
 struct route {
@@ -40,11 +41,11 @@ struct route {
 
 /* The first match wins, and the last row matches all. */
 static const struct route routes[] = {
-    {PATH("/v1/peer/health"), ON_DATA | POSTS, route_peer_health},
-    {PATH("/v1/peer/look-up"), ON_DATA | POSTS, route_peer_look_up},
-    {PATH("/v1/peer/read"), ON_DATA | POSTS, route_peer_read},
-    {PATH("/v1/peer/pull"), ON_DATA | POSTS, route_peer_pull},
-    {PATH(OPERATION_PEER_PATH), ON_DATA | POSTS, route_peer_operation},
+    {PATH("/v1/peer/health"), ON_DATA | POSTS | FOR_PEERS, route_peer_health},
+    {PATH("/v1/peer/look-up"), ON_DATA | POSTS | FOR_PEERS, route_peer_look_up},
+    {PATH("/v1/peer/read"), ON_DATA | POSTS | FOR_PEERS, route_peer_read},
+    {PATH("/v1/peer/pull"), ON_DATA | POSTS | FOR_PEERS, route_peer_pull},
+    {PATH(OPERATION_PEER_PATH), ON_DATA | POSTS | FOR_PEERS, route_peer_operation},
     {PATH("/v1/ring"), ON_DATA | ON_ADMIN | READS, route_ring},
     {PATH("/v1/ring/"), ON_DATA | ON_ADMIN | READS, route_ring},
     {PATH("/v1/resolve/"), ON_DATA | ON_ADMIN | READS | FOR_PAGES, resolve_release_route},
@@ -142,12 +143,25 @@ static void call_handler(struct node *node, struct request *request, const struc
                   handler);
 }
 
+static enum route_kind kind_of(const struct route *route, bool is_admin)
+{
+    if (is_admin)
+        return ROUTE_ADMIN;
+    if (route->flags & FOR_PEERS)
+        return ROUTE_PEER;
+    return route->handler == object_route    ? ROUTE_OBJECT
+           : route->handler == rows_route    ? ROUTE_ROWS
+           : route->handler == tensors_route ? ROUTE_TENSORS
+                                             : ROUTE_OTHER;
+}
+
 void router_dispatch(void *context, struct request *request, enum listener_kind listener)
 {
     struct text rest;
     const struct route *route = find_route(request->path, &rest);
     bool is_admin = listener == LISTENER_ADMIN;
     struct node *node = context;
+    request->route = kind_of(route, is_admin);
     if (node->uses_cors && !is_admin && (route->flags & FOR_PAGES) &&
         cors_apply(node, request, rest, route->handler == resolve_release_route))
         return;

@@ -94,7 +94,7 @@ def test_the_benchmarks_row_load_checks_every_byte(origin, node, tmp_path):
             BUILD / "bench/row_load", route, tmp_path / "rows", 0, 512, 2, "sweep", node.port
         )
 
-    assert sweep(rows).stdout == "128\n"
+    assert sweep(rows).stdout.split()[0] == "128"
     assert "wrong bytes" in sweep(rows[:-1] + bytes([rows[-1] ^ 1])).stderr
 
 

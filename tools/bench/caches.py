@@ -1,4 +1,4 @@
-"""nearshard and nginx, each with one worker on the server's core, in front of one origin."""
+"""nearshard, nginx and Varnish in front of one origin. By default each has the server's core."""
 
 from string import Template
 
@@ -6,7 +6,7 @@ from tools.bench.objects import CERTIFICATE, H2_TLS, H2C, HTTP1, Cache
 from tools.bench.session import Bench
 from tools.rig.node import ORIGIN_NAME, Node
 from tools.rig.origin import Origin
-from tools.rig.processes import HOST, is_listening
+from tools.rig.processes import HOST, http_get, is_listening
 
 KEY = "key.pem"
 
@@ -56,6 +56,37 @@ http {
 }
 """)
 
+# Slices are fetched one after another, so large ones save round trips. Clients share each fetch.
+NGINX_COLD = "slice 32m; proxy_cache_lock on; proxy_cache_lock_timeout 1m; proxy_cache_lock_age 1m;"
+
+VARNISH_CONFIG = Template("""
+vcl 4.1;
+backend origin { .host = "$host"; .port = "$origin_port"; }
+sub vcl_recv {
+    if (req.url == "/ready") { return (synth(200)); }
+    return (hash);
+}
+sub vcl_backend_fetch { set bereq.url = regsub(bereq.url, "^/$name", ""); }
+""")
+# It cannot stop logging, but it can leave out the records that each request makes.
+VARNISH_RECORDS = (
+    *(f"Req{part}" for part in ("Start", "Method", "URL", "Protocol", "Header", "Unset", "Acct")),
+    *(f"Resp{part}" for part in ("Protocol", "Status", "Reason", "Header", "Unset")),
+    *("H2RxHdr", "H2RxBody", "H2TxHdr", "H2TxBody", "VCL_call", "VCL_return"),
+    *("Timestamp", "Hit", "Link", "Filters", "Debug"),
+)
+VARNISH_PARAMETERS = {
+    "feature": "+http2",
+    "default_ttl": "3600",
+    "http_gzip_support": "off",
+    "thread_pools": "1",
+    "thread_pool_min": "400",  # It needs one for each stream and connection.
+    "thread_queue_limit": "1000",
+    "timeout_idle": "60",
+    "vsl_space": "4m",
+    "vsl_mask": ",".join(f"-{record}" for record in VARNISH_RECORDS),
+}
+
 
 def _make_certificate(bench: Bench) -> None:
     if not (bench.rig.scratch / CERTIFICATE).exists():
@@ -64,14 +95,17 @@ def _make_certificate(bench: Bench) -> None:
         bench.rig.run(["openssl", "req", "-x509", *key, *names, "-out", CERTIFICATE])
 
 
-def start_nginx(bench: Bench, origin: Origin, *, bulk: bool, turn: str = "2m") -> Cache:
+def start_nginx(
+    bench: Bench, origin: Origin, *, bulk: bool, turn: str = "2m", cold: bool = False
+) -> Cache:
     """For bulk it caches slices and uses sendfile. A small object is faster in one write.
 
-    `turn` is what it sends on one connection before it sees to the others.
+    `turn` is what it sends on one connection before it sees to the others. With `cold` it is
+    tuned for misses, and is not pinned.
     """
     _make_certificate(bench)
-    folder = bench.rig.folder("nginx")
     ports = {f"{name}_port": bench.rig.free_port() for name in ("http1", "h2c", "tls")}
+    folder = bench.rig.folder(f"nginx-{ports['http1_port']}")
     config = NGINX_CONFIG.substitute(
         ports,
         host=HOST,
@@ -79,12 +113,12 @@ def start_nginx(bench: Bench, origin: Origin, *, bulk: bool, turn: str = "2m") -
         origin_port=origin.port,
         certificate=CERTIFICATE,
         key=KEY,
-        shared="slice 4m;" if bulk else "",
+        shared=NGINX_COLD if cold else "slice 4m;" if bulk else "",
         http1=f"sendfile on; tcp_nopush on; sendfile_max_chunk {turn};" if bulk else "",
     )
     (folder / "nginx.conf").write_text(config)
     command = ["nginx", "-p", str(folder), "-c", "nginx.conf", "-e", "stderr"]
-    process = bench.rig.start(command, bench.server_core)
+    process = bench.rig.start(command, None if cold else bench.server_core)
     process.wait_until("listening", lambda: all(map(is_listening, ports.values())))
     urls = {
         HTTP1: f"http://{HOST}:{ports['http1_port']}/{ORIGIN_NAME}",
@@ -92,6 +126,22 @@ def start_nginx(bench: Bench, origin: Origin, *, bulk: bool, turn: str = "2m") -
         H2_TLS: f"https://{HOST}:{ports['tls_port']}/{ORIGIN_NAME}",
     }
     return Cache(process, urls)
+
+
+def start_varnish(bench: Bench, origin: Origin, *, cold: bool = False) -> Cache:
+    """It has no TLS of its own. With `cold` it is not pinned."""
+    port = bench.rig.free_port()
+    folder = bench.rig.folder(f"varnish-{port}")
+    config = folder / "bench.vcl"
+    config.write_text(
+        VARNISH_CONFIG.substitute(host=HOST, origin_port=origin.port, name=ORIGIN_NAME)
+    )
+    command = ["varnishd", "-F", "-j", "none", "-T", "none", "-n", str(folder), "-f", str(config)]
+    command += ["-a", f"{HOST}:{port}", "-s", "malloc,2g"]
+    command += [f"-p{name}={value}" for name, value in VARNISH_PARAMETERS.items()]
+    process = bench.rig.start(command, None if cold else bench.server_core)
+    process.wait_until("ready", lambda: http_get(port, "/ready"))
+    return Cache(process, dict.fromkeys([HTTP1, H2C], f"http://{HOST}:{port}/{ORIGIN_NAME}"))
 
 
 def start_nearshard(bench: Bench, origin: Origin, ram: str) -> tuple[Node, Cache]:

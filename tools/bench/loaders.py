@@ -6,10 +6,8 @@ Imports come before the clock starts, and so does touching and freeing as much m
 needs. Each tensor's checksum is taken after it stops.
 """
 
-import contextlib
 import importlib
 import json
-import mmap
 import os
 import re
 import sys
@@ -21,7 +19,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
-PAGE = 4096
+from tools.rig.files import PAGE, touch_free_memory
 
 Tensors = Mapping[str, Any]
 Load = Callable[[], Tensors]
@@ -129,19 +127,10 @@ def memory(field: str) -> int:
     return int(re.findall(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())[0]) * 1024
 
 
-def touch_free_memory(size: int) -> None:
-    """A virtual machine's host takes back free memory within seconds, and is slow to return it."""
-    with mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE) as region:
-        with contextlib.suppress(OSError):
-            region.madvise(mmap.MADV_HUGEPAGE)
-        for offset in range(0, size, PAGE):
-            region[offset] = 1
-    Path("/proc/self/clear_refs").write_text("5")  # Forgets the peak.
-
-
 def main(loader: str, location: str, size: str, options: str = "{}") -> None:
     load = LOADERS[loader](location, **json.loads(options))
     touch_free_memory(int(size) * 5 // 4)
+    Path("/proc/self/clear_refs").write_text("5")  # Forgets the peak.
     before = memory("VmRSS")
     started = time.perf_counter()
     tensors = load()

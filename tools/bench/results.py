@@ -1,33 +1,58 @@
 """What a workload reports, and the forms in which it is shown."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields
 from statistics import median
-from typing import Literal
+from typing import Any, Literal
 
 HEADINGS = ("Work", "Cache", "Unit", "nearshard", "Beside", "Ratio", "Target", "Verdict")
+
+CacheState = Literal["cold", "warm", "mixed"]
+Samples = Sequence[float]
 
 
 @dataclass(frozen=True)
 class Result:
     """One row. The ratio is the median of `ours` over that of `theirs`; targets bound the ratio.
 
-    To compare with a fixed limit, give that as the only sample in `theirs`.
+    To compare with a fixed limit, give that as the only sample in `theirs`. With none, there
+    is no ratio and no verdict.
     """
 
     work: str
-    cache: Literal["cold", "warm", "mixed"]
+    cache: CacheState
     unit: str
-    ours: Sequence[float]
+    ours: Samples
     baseline: str
-    theirs: Sequence[float]
+    theirs: Samples
     at_least: float | None = None
     at_most: float | None = None
     below_by: float | None = None  # How far ours may lie below theirs, in their unit.
+    others: Mapping[str, Samples] = field(default_factory=dict)  # Shown, but not in the ratio.
+
+    @classmethod
+    def beside_best(
+        cls,
+        work: str,
+        cache: CacheState,
+        unit: str,
+        ours: Samples,
+        peers: Mapping[str, Samples],
+        at_least: float | None = None,
+    ) -> "Result":
+        """The baseline is the peer with the highest median."""
+        best = max(peers, key=lambda name: median(peers[name]), default="")
+        others = {name: samples for name, samples in peers.items() if name != best}
+        return cls(work, cache, unit, ours, best, peers.get(best, []), at_least, others=others)
+
+    @classmethod
+    def from_json(cls, record: Mapping[str, Any]) -> "Result":
+        return cls(**{each.name: record[each.name] for each in fields(cls)})
 
     @property
-    def ratio(self) -> float:
-        return median(self.ours) / median(self.theirs)
+    def ratio(self) -> float | None:
+        theirs = median(self.theirs or [0])
+        return median(self.ours) / theirs if theirs else None
 
     @property
     def target(self) -> str:
@@ -38,6 +63,8 @@ class Result:
 
     @property
     def verdict(self) -> Literal["pass", "miss", ""]:
+        if self.ratio is None:
+            return ""
         if self.at_least is not None and self.ratio < self.at_least:
             return "miss"
         if self.at_most is not None and self.ratio > self.at_most:
@@ -51,13 +78,24 @@ class Result:
 
     def cells(self) -> tuple[str, ...]:
         ours = format_figure(median(self.ours))
-        theirs = f"{self.baseline}: {format_figure(median(self.theirs))}"
-        ratio = f"{self.ratio:.2f}" if self.ratio >= 0.1 else f"{self.ratio:.2g}"
+        theirs = _name_figures({self.baseline: self.theirs})
+        if self.others:
+            theirs += f" ({_name_figures(self.others)})"
+        ratio = "" if self.ratio is None else format_ratio(self.ratio)
         return self.work, self.cache, self.unit, ours, theirs, ratio, self.target, self.verdict
 
 
 def format_figure(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def format_ratio(ratio: float) -> str:
+    return f"{ratio:.2f}" if ratio >= 0.1 else f"{ratio:.2g}"
+
+
+def _name_figures(named: Mapping[str, Samples]) -> str:
+    medians = {name: median(samples) for name, samples in named.items() if samples}
+    return "; ".join(f"{name}: {format_figure(value)}" for name, value in medians.items())
 
 
 def markdown_table(results: Sequence[Result]) -> str:

@@ -1,7 +1,9 @@
 """Generated files. No part of one repeats another, so a misplaced byte cannot pass a check."""
 
+import contextlib
 import json
 import math
+import mmap
 import os
 import random
 import time
@@ -12,6 +14,7 @@ KIB = 1 << 10
 MIB = 1 << 20
 GIB = 1 << 30
 F32_SIZE = 4
+PAGE = 4 * KIB
 
 # As the top byte of an F32, these give a weight between 1/128 and 1/8, of either sign.
 _WEIGHT_TOP_BYTES = bytes([0x3C, 0x3D, 0xBC, 0xBD]) * 64
@@ -43,6 +46,15 @@ def drop_page_cache(paths: Iterable[Path]) -> None:
         with path.open("rb") as file:
             os.fsync(file.fileno())
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def touch_free_memory(size: int) -> None:
+    """A virtual machine's host takes back free memory within seconds, and is slow to return it."""
+    with mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE) as region:
+        with contextlib.suppress(OSError):
+            region.madvise(mmap.MADV_HUGEPAGE)
+        for offset in range(0, size, PAGE):
+            region[offset] = 1
 
 
 def _write(path: Path, head: bytes, chunks: Iterable[bytearray]) -> None:

@@ -2,10 +2,12 @@
 
 import secrets
 import shutil
+from functools import partial
+from pathlib import Path
 
 from tools.rig.files import drop_page_cache
 from tools.rig.origin import Origin
-from tools.rig.processes import HOST, Command, Rig, http_get
+from tools.rig.processes import HOST, RUN_SECONDS, Command, Rig, http_get
 
 ORIGIN_NAME = "models"
 
@@ -31,7 +33,8 @@ class Node:
         self.address = f"http://{HOST}:{self.port}"
         self.url = f"{self.address}/{ORIGIN_NAME}"
         self._disk = rig.folder(f"cache-{self.port}")
-        self.process = rig.start(
+        self._start = partial(
+            rig.start,
             [
                 *("nearshard", "serve", "--origin", f"{ORIGIN_NAME}={origin.url}"),
                 *("--listen", f"{HOST}:{self.port}", "--admin-listen", f"{HOST}:{self.admin_port}"),
@@ -39,6 +42,14 @@ class Node:
             ],
             core,
         )
+        self.start()
+        self.wait_ready()
+
+    def start(self) -> None:
+        """Also after its process was stopped: it has the same ports and disk. Does not wait."""
+        self.process = self._start()
+
+    def wait_ready(self) -> None:
         self.process.wait_until("ready", lambda: http_get(self.admin_port, "/readyz") is not None)
 
     def metric(self, name: str) -> float:
@@ -48,16 +59,20 @@ class Node:
         return float(values[f"nearshard_{name}"])
 
     def wait_for(self, name: str, value: float) -> None:
-        self.process.wait_until(f"at {name} {value}", lambda: self.metric(name) == value)
+        what = f"at {name} {value}"
+        self.process.wait_until(what, lambda: self.metric(name) == value, RUN_SECONDS)
 
     def settle(self) -> None:
         """Waits for background work to end."""
         self.wait_for("fills", 0)
         self.wait_for("disk_writes_pending", 0)
 
+    def segments(self) -> list[Path]:
+        """The files that hold the data on its disk."""
+        return sorted(self._disk.glob("segments/*/*.[0-9]*"))
+
     def drop_page_cache(self) -> None:
-        """Of the data on its disk."""
-        drop_page_cache(self._disk.glob("segments/*/*"))
+        drop_page_cache(self.segments())
 
     def remove(self) -> None:
         """Frees its memory and disk before the rig ends."""

@@ -20,6 +20,7 @@ BUILD = Path(os.environ.get("NEARSHARD_BUILD", REPOSITORY / "build")).resolve()
 WAIT_SECONDS = 60
 RUN_SECONDS = 600
 STOP_SECONDS = 10
+POLL_SECONDS = 0.01
 
 Command = Sequence[str | int | Path]
 
@@ -81,9 +82,11 @@ class Process:
                 start_new_session=True,
             )
 
-    def wait_until(self, what: str, condition: Callable[[], object]) -> None:
+    def wait_until(
+        self, what: str, condition: Callable[[], object], seconds: int = WAIT_SECONDS
+    ) -> None:
         """Polls until condition() is true. An OSError from it counts as not yet."""
-        deadline = time.monotonic() + WAIT_SECONDS
+        deadline = time.monotonic() + seconds
         while time.monotonic() < deadline:
             self.check_alive()
             try:
@@ -91,18 +94,19 @@ class Process:
                     return
             except OSError:
                 pass
-            time.sleep(0.02)
-        raise self._failure(f"was not {what} after {WAIT_SECONDS} s")
+            time.sleep(POLL_SECONDS)
+        raise self._failure(f"was not {what} after {seconds} s")
 
     def check_alive(self) -> None:
         if self._child.poll() is not None:
             raise self._failure(f"ended with status {self._child.returncode}")
 
     def cpu_seconds(self) -> float:
-        """User and system time of all its threads, living or ended, to the nanosecond."""
+        """User and system time of all its threads and its living children, to the nanosecond."""
         self.check_alive()
+        children = Path(f"/proc/{self.pid}/task/{self.pid}/children").read_text().split()
         # What clock_getcpuclockid() returns on Linux; Python does not wrap it.
-        return time.clock_gettime(~self._child.pid << 3 | 2)
+        return sum(time.clock_gettime(~pid << 3 | 2) for pid in [self.pid, *map(int, children)])
 
     def peak_resident_bytes(self) -> int:
         """Mapped file pages included."""
@@ -136,7 +140,9 @@ class Process:
             self.kill()
 
     def kill(self) -> None:
-        self._child.kill()
+        """With its children."""
+        if self._child.poll() is None:
+            os.killpg(self.pid, signal.SIGKILL)
         self._child.wait()
 
     def _failure(self, what: str) -> RigError:
@@ -150,7 +156,6 @@ class Rig:
     def __init__(self, scratch: Path, cleanup: ExitStack) -> None:
         self.scratch = scratch
         self._cleanup = cleanup
-        self._ports: set[int] = set()
         self._processes = 0
 
     def folder(self, name: str) -> Path:
@@ -159,12 +164,12 @@ class Rig:
         return path
 
     def free_port(self) -> int:
-        while True:
-            with socket.create_server((HOST, 0)) as probe:
-                port: int = probe.getsockname()[1]
-            if port not in self._ports:
-                self._ports.add(port)
-                return port
+        """Stays bound until the rig ends, so that only a server that names it can take it."""
+        holder = self._cleanup.enter_context(socket.socket())
+        holder.bind((HOST, 0))
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        port: int = holder.getsockname()[1]
+        return port
 
     def start(self, command: Command, core: int | None = None) -> Process:
         self._processes += 1

@@ -1,6 +1,6 @@
-/* Asks for batches of table rows, from nearshard over h2c or from Redis with MGET, and compares
- * every byte with the table's file. One program drives both, so that both get the same ids on as
- * many connections with as many requests in flight. Prints the number of rows received. */
+/* Asks for batches of table rows, from nearshard over h2c, Redis or memcached, and compares every
+ * byte with the table's file. One program drives them all, so that they get the same ids on as many
+ * connections with as many requests in flight. Prints the rows received and the nanoseconds. */
 #include <endian.h>
 #include <inttypes.h>
 #include <nghttp2/nghttp2.h>
@@ -9,10 +9,12 @@
 #include <xxhash.h>
 
 #include "base/buffer.h"
+#include "base/clock.h"
 #include "tools/bench/programs/support.h"
 
-#define USAGE \
-    "usage: row_load [--sparse] redis|URL_PATH FILE OFFSET ROW_SIZE BATCHES sweep|SEED PORT..."
+#define USAGE                                                                           \
+    "usage: row_load [--sparse] redis|memcached|URL_PATH FILE OFFSET ROW_SIZE BATCHES " \
+    "sweep|SEED PORT..."
 #define BATCH_ROWS 64
 #define CONNECTIONS 16
 #define IN_FLIGHT 4 /* On each connection. */
@@ -23,7 +25,8 @@
 struct batch {
     uint64_t ids[BATCH_ROWS];
     size_t id_bytes_sent;
-    struct text pieces[1 + 3 * BATCH_ROWS];
+    char key_digits[BATCH_ROWS][20]; /* For memcached. */
+    struct text pieces[1 + 5 * BATCH_ROWS];
     size_t piece_count, pieces_matched;
 };
 
@@ -32,18 +35,19 @@ struct connection {
     int fd;
     struct buffer output;
     struct batch batches[IN_FLIGHT];
-    size_t oldest;            /* Redis answers in order. */
-    nghttp2_session *session; /* NULL for Redis. */
+    size_t oldest;            /* Stores answer in order. */
+    nghttp2_session *session; /* NULL for a store. */
 };
 
 struct load {
-    const char *url_path; /* NULL for Redis. */
+    void (*ask)(struct connection *connection, struct batch *batch);
+    const char *url_path; /* NULL for a store. */
     const char *rows;
     uint64_t row_size, row_count;
     bool sweep; /* Ids in order, to warm a server. Otherwise uniformly random. */
     uint64_t seed, ids_drawn, key_factor;
     uint64_t to_ask, to_receive; /* Batches. */
-    char redis_batch_head[32], redis_row_head[32];
+    char redis_batch_head[32], redis_row_head[32], memcached_row_head[32];
     struct connection connections[CONNECTIONS];
 };
 
@@ -94,6 +98,25 @@ static void redis_ask(struct connection *connection, struct batch *batch)
     }
 }
 
+static void memcached_ask(struct connection *connection, struct batch *batch)
+{
+    struct load *load = connection->load;
+    buffer_append_text(&connection->output, TEXT("get"));
+    for (size_t i = 0; i < BATCH_ROWS; i++) {
+        uint64_t id = draw_id(load);
+        struct text key = text_from_u64(id * load->key_factor, batch->key_digits[i]);
+        buffer_append_text(&connection->output, TEXT(" "));
+        buffer_append_text(&connection->output, key);
+        expect(batch, TEXT("VALUE "));
+        expect(batch, key);
+        expect(batch, text_of(load->memcached_row_head));
+        expect_row(batch, load, id);
+        expect(batch, TEXT("\r\n"));
+    }
+    buffer_append_text(&connection->output, TEXT("\r\n"));
+    expect(batch, TEXT("END\r\n"));
+}
+
 static ssize_t h2_read_ids(nghttp2_session *session, int32_t stream, uint8_t *out, size_t room,
                            uint32_t *flags, nghttp2_data_source *source, void *argument)
 {
@@ -139,13 +162,10 @@ static void ask_next(struct connection *connection, struct batch *batch)
     if (connection->load->to_ask == 0)
         return;
     connection->load->to_ask--;
-    if (connection->session)
-        h2_ask(connection, batch);
-    else
-        redis_ask(connection, batch);
+    connection->load->ask(connection, batch);
 }
 
-static void redis_receive(struct connection *connection, struct text input)
+static void store_receive(struct connection *connection, struct text input)
 {
     while (input.length > 0) {
         struct batch *batch = &connection->batches[connection->oldest];
@@ -235,7 +255,7 @@ static void connection_receive(struct connection *connection)
     if (length == 0)
         errx(1, "the server closed a connection");
     if (!connection->session)
-        redis_receive(connection, (struct text){input, (size_t)length});
+        store_receive(connection, (struct text){input, (size_t)length});
     else if (nghttp2_session_mem_recv(connection->session, (uint8_t *)input, (size_t)length) < 0)
         errx(1, "the server broke the rules of HTTP/2");
 }
@@ -280,7 +300,14 @@ int main(int argc, char **argv)
     argv += is_sparse;
     if (argc < 8)
         errx(2, USAGE);
-    load.url_path = strcmp(argv[1], "redis") == 0 ? NULL : argv[1];
+    if (strcmp(argv[1], "redis") == 0) {
+        load.ask = redis_ask;
+    } else if (strcmp(argv[1], "memcached") == 0) {
+        load.ask = memcached_ask;
+    } else {
+        load.ask = h2_ask;
+        load.url_path = argv[1];
+    }
     struct text file = map_file(argv[2]);
     uint64_t offset = number_argument(argv[3]);
     load.row_size = number_argument(argv[4]);
@@ -293,8 +320,11 @@ int main(int argc, char **argv)
     load.seed = load.sweep ? 0 : number_argument(argv[6]);
     snprintf(load.redis_batch_head, sizeof load.redis_batch_head, "*%d\r\n", BATCH_ROWS);
     snprintf(load.redis_row_head, sizeof load.redis_row_head, "$%" PRIu64 "\r\n", load.row_size);
+    snprintf(load.memcached_row_head, sizeof load.memcached_row_head, " 0 %" PRIu64 "\r\n",
+             load.row_size);
 
+    uint64_t start_ns = clock_ns();
     load_run(&load, argv + 7, (size_t)argc - 7);
-    printf("%" PRIu64 "\n", load.ids_drawn);
+    printf("%" PRIu64 " %" PRIu64 "\n", load.ids_drawn, clock_ns() - start_ns);
     return 0;
 }

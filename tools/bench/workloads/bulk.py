@@ -1,4 +1,4 @@
-"""One cached 2 GiB object, beside nginx."""
+"""One 2 GiB object from RAM, beside nginx."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -6,7 +6,7 @@ from functools import partial
 from tools.bench.caches import start_nearshard, start_nginx
 from tools.bench.objects import H2_TLS, H2C, HTTP1, Cache, Protocol, fetch
 from tools.bench.results import Result
-from tools.bench.session import Bench, per_cpu_second
+from tools.bench.session import Bench
 from tools.rig.files import GIB, MIB, format_size, write_random
 from tools.rig.origin import Origin
 
@@ -16,21 +16,24 @@ def run(bench: Bench) -> Iterator[Result]:
     origin = Origin(bench.rig)
     file = write_random(origin.root / "bulk.bin", size)
     node, nearshard = start_nearshard(bench, origin, "4GiB")
-    caches = nearshard, start_nginx(bench, origin, bulk=True)
+    peers = {} if bench.alone else {"nginx": start_nginx(bench, origin, bulk=True)}
 
     def download(cache: Cache, protocol: Protocol) -> float:
         url = cache.urls[protocol]
         return fetch(bench, [url], [file], protocol=protocol, core=bench.load_core).size / 1e9
 
     def measure(cache: Cache, protocol: Protocol) -> float:
-        return per_cpu_second([cache.process], partial(download, cache, protocol))
+        return bench.per_cpu_second([cache.process], partial(download, cache, protocol))
 
-    for cache in caches * 2:
+    for cache in [nearshard, *peers.values()] * 2:
         download(cache, HTTP1)
         node.settle()
-    for protocol, target, rounds in (HTTP1, 0.8, None), (H2C, None, 3), (H2_TLS, None, 3):
+    for protocol, target, rounds in (HTTP1, 0.95, None), (H2C, 1.3, 3), (H2_TLS, 1.5, 3):
         with origin.unused():
-            contenders = (partial(measure, cache, protocol) for cache in caches)
-            ours, theirs = bench.interleave(*contenders, rounds=rounds)
+            ours, theirs = bench.beside(
+                partial(measure, nearshard, protocol),
+                {name: partial(measure, cache, protocol) for name, cache in peers.items()},
+                rounds,
+            )
         work = f"{format_size(size)} object, {protocol.title}"
-        yield Result(work, "warm", "GB/CPU-s", ours, "nginx", theirs, at_least=target)
+        yield Result.beside_best(work, "warm", "GB/CPU-s", ours, theirs, target)

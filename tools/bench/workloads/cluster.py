@@ -6,7 +6,7 @@ from functools import partial
 
 from tools.bench.objects import fetch
 from tools.bench.results import Result
-from tools.bench.session import Bench, per_cpu_second
+from tools.bench.session import Bench
 from tools.bench.tables import BATCH_ROWS, Table
 from tools.rig.files import MIB, format_size, write_random
 from tools.rig.node import Node, start_cluster
@@ -31,7 +31,7 @@ def cluster_and_node(bench: Bench, origin: Origin, ram: int) -> Iterator[list[li
 def compare_rows(bench: Bench, origin: Origin, table: Table, ram: int, batches: int) -> Result:
     def measure(nodes: Sequence[Node]) -> float:
         load = partial(table.read_nodes, nodes, batches)
-        return per_cpu_second([node.process for node in nodes], load)
+        return bench.per_cpu_second([node.process for node in nodes], load)
 
     with cluster_and_node(bench, origin, ram) as groups:
         for nodes in groups:
@@ -56,7 +56,7 @@ def compare_model_loads(bench: Bench, origin: Origin) -> Result:
         return fetched.size / 1e9
 
     def measure(nodes: Sequence[Node]) -> float:
-        return per_cpu_second([node.process for node in nodes], partial(load, nodes, CLIENTS))
+        return bench.per_cpu_second([node.process for node in nodes], partial(load, nodes, CLIENTS))
 
     with cluster_and_node(bench, origin, 512 * MIB) as groups:
         for nodes in groups * 2:

@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
+from tools.bench import fio
 from tools.bench.results import Result
 from tools.bench.session import Bench
 from tools.rig.files import (
@@ -29,11 +30,6 @@ from tools.rig.processes import BUILD, REPOSITORY, RigError
 SHARDS = 4
 CONNECTIONS = 32
 ALLOWANCE = 256 * MIB
-FIO_JOBS = {
-    "io_uring, 1 MiB x 32": "--direct=1 --ioengine=io_uring --bs=1m --iodepth=32",
-    "libaio, 4 MiB x 16": "--direct=1 --ioengine=libaio --bs=4m --iodepth=16",
-    "buffered, 1 MiB": "--ioengine=psync --bs=1m",
-}
 
 
 @dataclass(frozen=True)
@@ -115,11 +111,10 @@ class Model:
         self,
         ours: Callable[[], Sample],
         others: dict[str, Callable[[], Sample]],
-        rounds: int | None = 3,
     ) -> tuple[list[Sample], dict[str, list[float]]]:
         """Our samples, and the others' rates with the fastest first."""
-        mine, *theirs = self.bench.interleave(ours, *others.values(), rounds=rounds)
-        rates = zip(others, map(self.rates, theirs), strict=True)
+        mine, theirs = self.bench.beside(ours, others, rounds=3)
+        rates = [(name, self.rates(samples)) for name, samples in theirs.items()]
         return mine, dict(sorted(rates, key=lambda pair: -median(pair[1])))
 
 
@@ -140,47 +135,29 @@ def from_far_origin(model: Model, origin: Origin) -> Iterator[Result]:
     each = CONNECTIONS // SHARDS
     aria2 = f"aria2c --no-conf -q -Z -j{SHARDS} -x{each} -s{each} -k1M --file-allocation=none -d"
     # The origin's pace alone sets this time, and it is long, so once is enough.
-    single = model.rates([download_and_load(curl)])
+    single = [] if model.bench.alone else model.rates([download_and_load(curl)])
     ours, others = model.beside_best(
         partial(model.load, "nearshard", f"{origin.url}/model/", connections=CONNECTIONS),
         {"aria2": partial(download_and_load, aria2.split())},
     )
     row = partial(Result, f"Load {format_size(model.size)} from the far origin", "cold", "MiB/s")
-    yield row(model.rates(ours), "one connection, then safetensors", single, at_least=12)
-    yield row(model.rates(ours), f"aria2 x{CONNECTIONS}, then safetensors", others["aria2"])
+    yield row(model.rates(ours), "one connection, then safetensors", single, at_least=14)
+    yield row(model.rates(ours), f"aria2 x{CONNECTIONS}, then safetensors", others.get("aria2", []))
     yield peak_memory(model, "the far origin", ours)
 
 
 def from_cold_disk(model: Model) -> Iterator[Result]:
-    def ours() -> Sample:
-        model.chill()
-        return model.load("nearshard")
+    samples: list[Sample] = []
 
-    def fio(flags: str) -> Sample:
+    def ours() -> float:
         model.chill()
-        # Huge pages for its buffers, as the loader has: they make for larger transfers.
-        command = ["env", "GLIBC_TUNABLES=glibc.malloc.hugetlb=1"]
-        command += ["fio", "--readonly", "--rw=read", "--group_reporting", "--output-format=json"]
-        command += flags.split()
-        for shard in model.shards:
-            command += [f"--name={shard.stem}", f"--filename={shard}"]
-        [job] = json.loads(model.bench.rig.run(command))["jobs"]
-        return Sample(model.size / job["read"]["bw_bytes"])
+        samples.append(model.load("nearshard"))
+        return model.rates(samples)[-1]
 
-    jobs: dict[str, Callable[[], Sample]] = {}
-    for name, flags in FIO_JOBS.items():
-        try:
-            fio(flags)
-            jobs[f"fio, {name}"] = partial(fio, flags)
-        except RigError:  # Containers often forbid io_uring, and tmpfs has no direct I/O.
-            print(f"loader: fio cannot run with {flags} here", file=sys.stderr)
-    if not jobs:
-        raise RigError("fio cannot read the model")
-    mine, others = model.beside_best(ours, jobs, rounds=None)
+    mine, theirs = model.bench.beside(ours, fio.sequential(model.bench, model.shards))
     work = f"Load {format_size(model.size)} from disk"
-    best, rates = next(iter(others.items()))
-    yield Result(work, "cold", "MiB/s", model.rates(mine), best, rates, at_least=0.9)
-    yield peak_memory(model, "disk", mine)
+    yield Result.beside_best(work, "cold", "MiB/s", mine, theirs, 0.9)
+    yield peak_memory(model, "disk", samples)
 
 
 def from_warm_files(model: Model) -> Iterator[Result]:
@@ -220,7 +197,7 @@ def from_warm_node(model: Model) -> Iterator[Result]:
         ours, others = model.beside_best(load, {name: partial(model.load, name, None, **bucket)})
     node.remove()
     work = f"Load {format_size(model.size)} from a node"
-    yield Result(work, "warm", "MiB/s", model.rates(ours), name, others[name], at_least=1)
+    yield Result(work, "warm", "MiB/s", model.rates(ours), name, others.get(name, []), 1.3)
 
 
 def peak_memory(model: Model, source: str, samples: Sequence[Sample]) -> Result:

@@ -5,7 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from tools.bench.caches import start_nearshard, start_nginx
-from tools.bench.objects import HTTP1, fetch
+from tools.bench.objects import HTTP1, Cache, fetch
 from tools.bench.pacing import Pacer, skewed_batches
 from tools.bench.results import Result
 from tools.bench.session import Bench
@@ -35,17 +35,18 @@ def run(bench: Bench) -> Iterator[Result]:
     count = bench.size(2 * RATE, 10)
     batches = skewed_batches(bench, table, count, seed=0)
 
-    def measure(pacer: Pacer) -> Sample:
+    def measure(pacer: Pacer, cache: Cache) -> Sample:
         idle = pacer.run(batches, RATE)
-        busy = pacer.run_beside(batches, RATE, model, DOWNLOADS)
+        with bench.profiled(cache.process):
+            busy = pacer.run_beside(batches, RATE, model, DOWNLOADS)
         return Sample(
             idle.percentile(99), busy.percentile(99), busy.downloaded / 1e9 * RATE / count
         )
 
     with origin.unused():
         samples = bench.interleave(
-            partial(measure, Pacer.for_node(bench, table, node)),
-            partial(measure, Pacer.for_ranges(bench, table, nginx.urls[HTTP1], BATCH_ROWS)),
+            partial(measure, Pacer.for_node(bench, table, node), nearshard),
+            partial(measure, Pacer.for_ranges(bench, table, nginx.urls[HTTP1], BATCH_ROWS), nginx),
         )
     (idle, busy, speed), (their_idle, their_busy, their_speed) = (
         zip(*taken, strict=True) for taken in samples

@@ -9,12 +9,11 @@ from tools.bench.pacing import Paced, Pacer, skewed_batches
 from tools.bench.results import Result
 from tools.bench.session import Bench
 from tools.bench.tables import BATCH_ROWS, TENSOR, Table
-from tools.rig.files import F32_SIZE, KIB, MIB, format_size, write_safetensors
+from tools.rig.files import F32_SIZE, MIB, PAGE, format_size, write_safetensors
 from tools.rig.node import ORIGIN_NAME, Node
 from tools.rig.origin import FAR, Link, Origin
 from tools.rig.processes import RigError
 
-PAGE = 4 * KIB
 RATE = 500
 # The origin takes a batch's rows all at once, and this is as many as its threads keep up with.
 ORIGIN_RATE = 4
@@ -60,7 +59,7 @@ def run(bench: Bench) -> Iterator[Result]:
 
     def read_steadily() -> Sample:
         batches = skewed_batches(bench, table, bench.size(3 * RATE, 20), next(seeds))
-        with origin.unused():
+        with origin.unused(), bench.profiled(node.process):
             return measure(node, partial(ours.run, batches, RATE))
 
     def read_origin() -> Sample:

@@ -161,13 +161,19 @@ void call_close(struct call *call)
     call->status = 0;
 }
 
-json_t *call_admin(const char *admin, const char *target, const json_t *body, struct error *err)
+struct text call_admin_url(const char *admin)
 {
     if (!admin)
         admin = getenv("NEARSHARD_ADMIN");
     struct text base = text_of(admin && admin[0] ? admin : "http://127.0.0.1:8471");
     while (text_ends_with(base, TEXT("/")))
         base.length--;
+    return base;
+}
+
+json_t *call_admin(const char *admin, const char *target, const json_t *body, struct error *err)
+{
+    struct text base = call_admin_url(admin);
     struct buffer url = {0};
     buffer_printf(&url, "%.*s%s", TEXT_ARGS(base), target);
     char *json = body ? json_tree_dump(body, JSON_COMPACT) : NULL;

@@ -39,6 +39,9 @@ struct json_t *call_json(struct call *call, struct error *err);
 struct text call_header(const struct call *call, const char *name);
 void call_close(struct call *call);
 
+/* The admin listener that `admin`, the value of ADMIN_OPTION or NULL, stands for, with no slash at
+ * its end. It points into `admin`, the environment or a constant. */
+struct text call_admin_url(const char *admin);
 /* Calls the admin API and returns its JSON, as call_json() does. `admin` is the value of
  * ADMIN_OPTION, or NULL. `target` starts with '/' and is encoded already. With a `body`, which
  * stays the caller's, it is a POST. */

@@ -1,8 +1,11 @@
 #include <jansson.h>
 
+#include "base/clock.h"
 #include "tools/command/call.h"
+#include "tools/command/ring_wait.h"
 
 #define CELL_MAX 32
+#define DEFAULT_WAIT_MS (5 * MINUTE_MS)
 
 enum column {
     COLUMN_ID,
@@ -176,7 +179,16 @@ static int run(int argc, char **argv)
 {
     const char *admin = NULL;
     bool as_json = false;
-    const struct option_spec options[] = {ADMIN_OPTION(&admin), JSON_OPTION(&as_json), {0}};
+    uint64_t awaited = 0, timeout = 0;
+    const struct option_spec options[] = {
+        {"--wait-for", OPTION_COUNT, &awaited, "N",
+         "First wait until the ring has at least N members, and all are ready and agree on it",
+         .least = 1, .most = 8192},
+        {"--timeout", OPTION_DURATION, &timeout, "DURATION", "For that wait; 5m by default",
+         .least = 1, .most = DAY_MS},
+        ADMIN_OPTION(&admin),
+        JSON_OPTION(&as_json),
+        {0}};
     int status;
     if (!command_parse(&ring_command, options, argc, argv, &status))
         return status;
@@ -184,7 +196,11 @@ static int run(int argc, char **argv)
     if (name && (!strchr(name, '/') || strstr(name, "://")))
         return command_misuse(&ring_command, "name an object as ORIGIN/PATH, such as "
                                              "models/gpt2/model.safetensors");
+    if (timeout && !awaited)
+        return command_misuse(&ring_command, "--timeout goes with --wait-for");
     struct error err;
+    if (awaited && !ring_wait(admin, awaited, timeout ? timeout : DEFAULT_WAIT_MS, &err))
+        return command_fail(&err);
     json_t *report = fetch_report(admin, name, &err);
     if (!report)
         return command_fail(&err);
@@ -205,7 +221,7 @@ const struct command ring_command = {
                    "blocks and any problems. With an object, it also lists who owns each block, "
                    "and who stands in when an owner is down.",
     .example = "nearshard ring\nnearshard ring models/gpt2/model.safetensors --admin "
-               "http://127.0.0.1:8471",
+               "http://127.0.0.1:8471\nnearshard ring --wait-for 3 --timeout 10m",
     .most_operands = 1,
     .run = run,
 };

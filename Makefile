@@ -5,7 +5,11 @@ VERSION := 0.1.0
 comma := ,
 BUILD ?= build$(if $(SANITIZE),/$(subst $(comma),-,$(SANITIZE)))
 
-PACKAGES := libevent_core libevent_extra libnghttp2 openssl libcurl libxxhash jansson yaml-0.1 expat
+PKG_CONFIG ?= pkg-config
+# Newer systems have llhttp in place of http-parser. LLHTTP= chooses the latter all the same.
+LLHTTP := $(shell $(PKG_CONFIG) --exists 'libllhttp >= 8.1' 2>/dev/null && echo libllhttp)
+PACKAGES := libevent_core libevent_extra libnghttp2 openssl libcurl libxxhash jansson yaml-0.1 expat \
+            libcares $(LLHTTP)
 # Sanitized builds are much quicker with less optimising, and with only line numbers.
 CFLAGS ?= $(if $(SANITIZE),-O1 -g1,-O2 -g)
 WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes -Wvla \
@@ -28,8 +32,8 @@ ALL_CPPFLAGS = -I. -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -DNEARSHARD_VERSION='"$(
 ALL_CFLAGS = -std=c17 -pthread -fPIC -fvisibility=hidden $(WARNINGS) $(HARDENING) \
              $(SANITIZER_FLAGS) $(CFLAGS)
 ALL_LDFLAGS = -Wl,-z,relro,-z,now,-z,noexecstack $(LDFLAGS)
-PACKAGE_CFLAGS := $(shell pkg-config --cflags $(PACKAGES) 2>/dev/null)
-LIBS = $(shell pkg-config --libs $(PACKAGES)) -lhttp_parser -lm
+PACKAGE_CFLAGS := $(shell $(PKG_CONFIG) --cflags $(PACKAGES) 2>/dev/null)
+LIBS = $(shell $(PKG_CONFIG) --libs $(PACKAGES)) $(if $(LLHTTP),,-lhttp_parser) -lm $(LDLIBS)
 
 sources_in = $(sort $(shell find $(1) -name '*.c' 2>/dev/null))
 objects_of = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
@@ -50,9 +54,11 @@ $(BUILD)/obj/%.o: %.c | $(BUILD)/.libraries-found
 	$(CC) $(ALL_CPPFLAGS) $(ALL_CFLAGS) -MMD -MP -c $< -o $@
 
 $(BUILD)/.libraries-found:
-	@pkg-config --print-errors --exists $(PACKAGES) || \
-	    { echo "Libraries are missing. 'make setup' installs them on Debian." >&2; exit 1; }
+	@$(PKG_CONFIG) --print-errors --exists $(PACKAGES) || \
+	    { echo "Libraries are missing. See docs/install.md, or run: tools/setup build" >&2; exit 1; }
 	@mkdir -p $(@D) && touch $@
+
+$(call objects_of,server/http/http1_parser.c): ALL_CPPFLAGS += $(if $(LLHTTP),-DHAVE_LLHTTP)
 
 $(BUILD)/core.a: $(CORE_OBJECTS)
 	@rm -f $@

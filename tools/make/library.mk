@@ -3,7 +3,8 @@
 LIBRARY_ABI := 0
 LIBRARY_PACKAGES := libcurl libcrypto expat jansson libxxhash
 LIBRARY_SONAME := libnearshard.so.$(LIBRARY_ABI)
-OBJCOPY ?= objcopy
+# A cross compiler knows where its own is.
+OBJCOPY ?= $(shell $(CC) -print-prog-name=objcopy)
 
 .PHONY: library
 all: library
@@ -31,7 +32,7 @@ $(BUILD)/libnearshard.a: $(BUILD)/obj/library.o
 $(BUILD)/$(LIBRARY_SONAME): $(BUILD)/obj/library.o
 	$(CC) $(ALL_CFLAGS) $(ALL_LDFLAGS) -shared -Wl,-soname,$(LIBRARY_SONAME) \
 	    $(if $(SANITIZE),,-Xlinker --no-undefined) $^ \
-	    $(shell pkg-config --libs $(LIBRARY_PACKAGES)) -lm -o $@
+	    $(shell $(PKG_CONFIG) --libs $(LIBRARY_PACKAGES)) -lm -o $@
 
 $(BUILD)/libnearshard.so: $(BUILD)/$(LIBRARY_SONAME)
 	ln -sf $(LIBRARY_SONAME) $@
@@ -40,10 +41,13 @@ $(BUILD)/include/nearshard.h: shard/loader/nearshard.h
 	@mkdir -p $(@D)
 	cp $< $@
 
-# For use where it lies. Libs.private, not Requires.private, which would ask for the static forms
-# of everything that libcurl links with.
+# $(call print_pc,LIBDIR,INCLUDEDIR). Libs.private, not Requires.private, which would ask for the
+# static forms of everything that libcurl links with.
+print_pc = printf '%s\n' 'libdir=$(1)' 'includedir=$(2)' '' \
+    'Name: nearshard' 'Description: Model loader and embedding table client' 'Version: $(VERSION)' \
+    'Cflags: -I$${includedir}' 'Libs: -L$${libdir} -lnearshard' \
+    'Libs.private: $(filter-out -L%,$(shell $(PKG_CONFIG) --libs $(LIBRARY_PACKAGES))) -lm -pthread'
+
+# For use where it lies.
 $(BUILD)/nearshard.pc: Makefile tools/make/library.mk | $(BUILD)/.libraries-found
-	printf '%s\n' 'libdir=$${pcfiledir}' 'includedir=$${pcfiledir}/include' '' \
-	    'Name: nearshard' 'Description: Model loader and embedding table client' 'Version: $(VERSION)' \
-	    'Cflags: -I$${includedir}' 'Libs: -L$${libdir} -lnearshard' \
-	    'Libs.private: $(strip $(shell pkg-config --libs $(LIBRARY_PACKAGES))) -lm -pthread' > $@
+	$(call print_pc,$${pcfiledir},$${pcfiledir}/include) > $@

@@ -79,7 +79,8 @@ def test_the_grace_period_ends_and_an_address_can_change_hands(service):
 
 @pytest.mark.parametrize("outage", ["stopped", "frozen", "empty"])
 def test_last_known_members_outlast_an_outage_and_a_restart(service, dns, outage):
-    digest = service.start_three(grace_period=0, peer_timeout="500ms")
+    timeout = "500ms" if outage == "frozen" else "1m"
+    digest = service.start_three(grace_period=0, peer_timeout=timeout)
     n1, n2, n3 = service.cluster
     {"stopped": dns.stop, "frozen": dns.freeze, "empty": dns.publish}[outage]()
     n1.restart()
@@ -91,7 +92,7 @@ def test_last_known_members_outlast_an_outage_and_a_restart(service, dns, outage
     dns.publish("127.0.0.2", "127.0.0.3")
     dns.start()
     await_members([n1, n2], "state", n1="member", n2="member", n3="gone")
-    assert members(n1, "health")["n3"] == "up"
+    await_members([n1], "health", n1="up", n2="up", n3="up")
     assert members(n3, "state")["n3"] == "member"
 
 
@@ -114,7 +115,7 @@ def test_an_answer_too_long_for_udp_arrives_whole(service, dns):
     unused = [f"127.0.1.{number}" for number in range(1, 61)]
     dns.publish("127.0.0.2", *unused)
     node = service.start("127.0.0.2")
-    assert [a for a in unused if f"DNS lists http://{a}:" not in node.log] == []
+    wait_until(lambda: all(f"DNS lists http://{a}:" in node.log for a in unused), "every address")
     assert list(members(node, "health")) == ["n1"]
 
 
@@ -142,4 +143,4 @@ def test_certificates_need_name_only_the_service(service, dns, tmp_path):
     _, n2, n3 = service.cluster
     await_all_up([n2, n3])
     await_members([n2, n3], "url", n2=n2.tls_url, n3=n3.tls_url)
-    assert "certificate" in n2.log
+    wait_until(lambda: "certificate" in n2.log)

@@ -90,7 +90,7 @@ def test_lost_keys_are_put_back_and_strange_ones_ignored(cluster, etcd):
 @pytest.mark.parametrize("outage", ["compacted", "wiped", "frozen"])
 def test_last_known_members_outlast_an_outage_and_a_restart(cluster, etcd, outage):
     for node in cluster:
-        node.settings["peer_timeout"] = "500ms"
+        node.settings["peer_timeout"] = "500ms" if outage == "frozen" else "1m"
     digest = await_all_up(cluster.start())
     n1, n2, _ = cluster
     if outage == "compacted":
@@ -106,7 +106,7 @@ def test_last_known_members_outlast_an_outage_and_a_restart(cluster, etcd, outag
     cluster.add()
     cluster.start()
     await_members(cluster, "state", n1="member", n2="member", n3="member", n4="member")
-    assert "discovery works again" in n2.log
+    wait_until(lambda: "discovery works again" in n2.log)
 
 
 def test_the_next_endpoint_takes_over(make_cluster, origin, etcd):
@@ -147,6 +147,7 @@ def test_three_servers_over_tls_outlast_a_frozen_one(make_cluster, origin, serve
             "key-file": certificates.key,
             "heartbeat-interval": 30,
             "election-timeout": 300,
+            "unsafe-no-fsync": "true",
         }
         servers.cleanup.callback(shutil.rmtree, daemon.folder)
         servers.cleanup.callback(daemon.end, signal.SIGKILL)

@@ -17,7 +17,7 @@ def stores(start_origin):
 @pytest.fixture
 def edge(stores, start_node):
     mirrors = [f"m={store}" for store in stores[:2]]
-    return start_node(stores[2], origin_mirror=mirrors, origin_retries=1, origin_stall_timeout="2s")
+    return start_node(stores[2], origin_mirror=mirrors, origin_retries=1, ttl="1h")
 
 
 def publish(stores, name, size=2 * BLOCK):
@@ -45,6 +45,7 @@ def test_the_first_mirror_that_works_serves_everything(stores, edge):
 
 
 def test_a_silent_mirror_is_passed_over_and_not_waited_for_each_time(stores, edge):
+    edge.restart(origin_stall_timeout="1s", origin_retries=4)
     gate = stores[0].hold()
 
     for number in range(10):
@@ -91,7 +92,7 @@ def test_a_reply_is_aborted_when_no_other_store_proves_the_same_bytes(stores, ed
 
     assert received == (other if complete else data[: len(received)])
     stores[0].stop()
-    wait_until(lambda: outcome(edge, "/m/a") == (other, True), timeout=20)
+    wait_until(lambda: outcome(edge, "/m/a") == (other, True))
 
 
 def test_reads_return_to_a_mirror_that_recovers(stores, edge):

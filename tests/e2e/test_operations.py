@@ -2,7 +2,7 @@
 
 import shutil
 
-from support import KIB, in_parallel
+from support import KIB, in_parallel, wait_until
 from support.releases import await_state, operate
 
 
@@ -33,4 +33,4 @@ def test_a_result_may_take_many_frames(start_cluster, origin):
 
     await_state(cluster[1].start(), "v1")
 
-    assert cluster[0].metric("sent_bytes_total") - sent > 300 * KIB
+    wait_until(lambda: cluster[0].metric("sent_bytes_total") - sent > 300 * KIB)

@@ -117,6 +117,7 @@ def test_a_wrong_reply_is_neither_served_nor_stored(origin, start_node, lie):
     received, complete = outcome(node, "/m/a")
 
     assert received == (data if complete else data[: len(received)])
+    node.settle()
     origin.hook = None
     assert node.get("/m/a").body == data
     node.settle()
@@ -318,7 +319,7 @@ def test_two_versions_within_one_second_are_never_mixed(origin, start_node, size
 
     assert old.startswith(received) or new.startswith(received)
     assert len(received) == size or not complete
-    wait_until(lambda: node.get("/m/a").body == new, timeout=20)
+    wait_until(lambda: node.get("/m/a").body == new)
 
 
 def test_a_date_in_the_future_does_not_hold_an_object_back(nginx, start_node):
@@ -338,6 +339,7 @@ def test_a_failed_fill_fails_all_its_readers_and_poisons_nothing(origin, start_n
         assert data.startswith(received)
     assert node.get("/m/a", span=(BLOCK, BLOCK + 10)).status == 502
 
+    node.settle()
     origin.hook = None
     assert node.get("/m/a").body == data
 

@@ -141,6 +141,7 @@ def test_a_full_queue_refuses_new_reads_of_its_kind_only(origin, start_node):
     node = start_node(origin, max_queued_reads=4, table_fill_percent=0, read_ahead=0)
     origin.put("t.npy", NARROW)
     assert get_rows(node, SPARSE[:1]).status == 200
+    node.settle()
     gate = origin.hold()
 
     [rows] = in_parallel(lambda ids: get_rows(node, ids), [SPARSE[1:7]])
@@ -159,16 +160,20 @@ def test_a_full_queue_refuses_new_reads_of_its_kind_only(origin, start_node):
     gate.open()
     assert rows.result().body == NARROW.rows(SPARSE[1:7])
     assert [reply.result().status for reply in downloads + lookups] == [206] * 4 + [404] * 4
+    node.settle()
     assert get_rows(node, SPARSE[7:8]).body == NARROW.rows(SPARSE[7:8])
 
 
 def test_a_stalled_disk_gets_new_reads_refused_and_hits_served(origin, start_node, tmp_path):
     faults = DiskFaults(tmp_path)
-    node = start_node(origin, max_queued_reads=4, table_fill_percent=0, env=faults.env)
+    node = start_node(
+        origin, max_queued_reads=4, table_fill_percent=0, disk_timeout="1h", env=faults.env
+    )
     origin.put("t.npy", NARROW)
     operate(node, "warm", "m/t.npy")
     node.restart()
     assert get_rows(node, SPARSE[:1]).status == 200
+    node.settle()
 
     rule = faults.add(node.disk, HANG, "read")
     try:
@@ -179,6 +184,7 @@ def test_a_stalled_disk_gets_new_reads_refused_and_hits_served(origin, start_nod
     finally:
         faults.remove(rule)
     assert b"".join(reply.result().body for reply in waiting) == NARROW.rows(SPARSE[1:5])
+    node.settle()
     assert get_rows(node, SPARSE[5:6]).body == NARROW.rows(SPARSE[5:6])
 
 

@@ -178,7 +178,7 @@ def test_a_release_is_not_repaired_with_what_replaced_it(
 
     for node in nodes:
         assert node.get("/releases/v1/model-00002-of-00002.safetensors").status == 502
-    assert releases(nodes[0]) == {"v1": "degraded"}
+    wait_until(lambda: releases(nodes[0]) == {"v1": "degraded"})
 
     Model("v1").put(origin, etag='"same"')
     purge(nodes[0], "m/v1/")
@@ -204,7 +204,9 @@ def test_a_purge_that_cannot_be_saved_is_reported(origin, node):
 @pytest.mark.parametrize("fault", ["kill", "freeze"])
 def test_a_missed_node_is_named_and_never_serves_the_old_bytes(origin, start_cluster, fault):
     # No routine check comes in time, so the node has to notice by itself.
-    cluster = start_cluster(origin, health_interval="1h", **LASTING)
+    # Nor does one bring back a live node that was slow, so the timeout is as long as is bearable.
+    timeout = "5s" if fault == "freeze" else "1m"
+    cluster = start_cluster(origin, health_interval="1h", peer_timeout=timeout, **LASTING)
     old = origin.put("model", content(4 * BLOCK))
     for node in cluster:
         assert_download(node, "/m/model", old)

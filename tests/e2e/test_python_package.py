@@ -372,20 +372,20 @@ class TestCluster:
             ns.load_file(f"{cluster[0]}/m/")
         part = ns.load_file(f"{cluster[0]}/m/", world_size=2, split={"*": 1}, token_file=file)
         assert_same_tensors(part, {"wide": WIDE["wide"][:, :4096]})
-        assert all(node.metric("sent_bytes_total") >= MIB for node in cluster)
+        wait_until(lambda: all(node.metric("sent_bytes_total") >= MIB for node in cluster))
 
     def test_each_block_is_read_from_its_owner(self, ns, origin, start_cluster):
         self.publish(origin, {"ü 1/model.safetensors": save(WIDE)})
         cluster = start_cluster(origin)
         assert_same_tensors(ns.load_file(f"{cluster[0]}/m/ü 1/"), WIDE)
         assert cluster.metric("peer_bytes_total") <= BLOCK  # The header goes through the entry.
-        assert all(node.metric("sent_bytes_total") >= BLOCK for node in cluster)
+        wait_until(lambda: all(node.metric("sent_bytes_total") >= BLOCK for node in cluster))
 
     @pytest.mark.parametrize("mishap", ["kill", "freeze"])
     @pytest.mark.parametrize("victim", [0, 1])
     def test_a_failed_node_is_passed_over(self, ns, origin, start_cluster, mishap, victim):
         self.publish(origin, {"model.safetensors": save(WIDE)})
-        cluster = start_cluster(origin, replicas=2)
+        cluster = start_cluster(origin, replicas=2, peer_timeout="2s")
         url = f"{cluster[0]}/m/model.safetensors"
         whole = ns.iter_tensors(url, timeout=1)
         part = ns.iter_tensors(url, timeout=1, rank=1, world_size=2, split={"*": 1})

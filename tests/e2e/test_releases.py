@@ -276,10 +276,9 @@ def test_disks_can_be_added_and_reordered(origin, node, v1, tmp_path):
 
 
 def test_a_write_that_cannot_be_saved_changes_nothing(node, v1, v2):
-    folder = node.disk / "registry"
-    before = set(folder.iterdir())
     operate(node, "alias", "prod", "v1")
-    [file] = set(folder.iterdir()) - before
+    files = (node.disk / "registry").glob("*.document")
+    [file] = (file for file in files if b'"kind":"alias"' in file.read_bytes())
     file.with_name(file.name + ".new").mkdir()
     assert "cannot save alias prod" in refusal(node, "alias", "prod", "v2")
     assert served_by(node, "prod") == "v1"

@@ -156,7 +156,7 @@ def test_bad_settings_change_nothing(start, origin, certificates, tmp_path):
         assert node.get("/new/a").status == 404
     assert node.metric("reload_failed") == 1
     assert node.metric("reloads_total", result="refused") == len(faults)
-    assert threads(node, "origin") == 1
+    wait_until(lambda: threads(node, "origin") == 1, "the refused drivers to close")
 
     said = reload(node, origin=good, **tls, max_ids=5)
     assert "the setting max_ids has changed, and that needs a restart" in said

@@ -209,6 +209,7 @@ def test_a_failed_first_read_gets_a_status_and_one_log_line(start_node, origin):
     reply = node.get("/m/a", {"Range": "bytes=-10"})
     assert s3_error(reply) == (502, "BadGateway")
     assert "Cache-Control" not in reply.headers
+    node.stop()
     assert node.log.count("502 for /m/a") == 1
 
 
@@ -223,6 +224,7 @@ def test_a_later_part_that_fails_cuts_the_reply_short(start_node, origin):
         gate.open()
         with pytest.raises((http.client.IncompleteRead, ConnectionError)):
             reply.read()
+    node.stop()
     assert node.log.count("reply for /m/a cut short") == 1
 
 

@@ -221,8 +221,7 @@ def test_renewal_comes_before_expiry_and_holds_nothing_up(store, issuer, start, 
     node = start(issuer.environment("container", tmp_path / "token"))
     wait_until(lambda: issuer.issued, "the first credentials")
     issuer.gate, issuer.lifetime = store.origin.gate(), 3600
-    calls = len(issuer.paths)
-    wait_until(lambda: len(issuer.paths) > calls, "a renewal that no request caused")
+    wait_until(lambda: issuer.gate.arrivals, "a renewal that no request caused")
     assert_download(node, "/m/file", DATA)
     old = issuer.issued[-1]
     issuer.gate.open()
@@ -277,7 +276,9 @@ def test_a_release_is_repaired_from_its_version(store, start):
     store.fault = lambda it: "versionId" in query_of(it) and refuse(it, 403, "AccessDenied")
     lose_the_bytes()
     await_state(node, "first", "degraded")
-    assert "s3:GetObjectVersion" in node.log + operate(node, "release", "show", "first").stdout
+    wait_until(
+        lambda: "s3:GetObjectVersion" in node.log + operate(node, "release", "show", "first").stdout
+    )
 
 
 def test_members_share_a_versions_id(store, start_cluster):

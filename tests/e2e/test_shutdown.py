@@ -44,7 +44,9 @@ def test_replies_under_way_are_finished(start_node, origin):
     ):
         head = reading.send(request("/m/large")).head()
         waiting.send(request("/m/late"))
-        sending.send(request("/m/late")[:-2])
+        gate.await_arrivals()
+        # The reply to the first shows that the node has read the start of the second.
+        assert sending.send(request("/healthz") + request("/m/late")[:-2]).reply().status == 200
         streams = [new.start("/m/large"), new.start("/m/late")]
         new.ping()
         begin_drain(node)

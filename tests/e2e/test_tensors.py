@@ -325,6 +325,7 @@ def test_a_failure_to_read_a_header_is_not_kept(origin, start_node):
     node = start_node(origin, origin_retries=0)
     origin.hook = lambda exchange: exchange.start > 0 and exchange.respond(500)
     assert [reply.result().status for reply in in_parallel(node.get, [path] * 4)] == [502] * 4
+    node.settle()  # The header's other block may still be failing.
     origin.hook = None
     assert_array(node.get(path), tensors["w"])
 

@@ -1,10 +1,10 @@
 """The RAM and disk tiers: budgets, eviction, damage and restarts."""
 
-import gzip
 import http.client
 import os
 import random
 import shutil
+import zlib
 
 import pytest
 
@@ -49,8 +49,9 @@ def assert_ram_returns_to(node, limit):
 def test_cache_status_names_the_tier(origin, node):
     data = origin.put("a", content(BLOCK + MIB))
 
-    replies = [node.get("/m/a"), node.get("/m/a")]
-    node.settle()
+    replies = [node.get("/m/a")]
+    node.settle()  # A reply can end a moment before its fill does.
+    replies.append(node.get("/m/a"))
     node.restart()
     replies += [node.get("/m/a"), node.get("/m/a")]
 
@@ -145,8 +146,9 @@ def test_memory_stays_within_the_ram_setting(origin, start_node):
 def test_a_highly_compressed_reply_is_not_unpacked_into_memory(start_origin, start_node):
     origin = start_origin(ranges=False)
     node = start_node(origin, ram="16MiB", disk="none")
-    zeros = bytes(256 * MIB)
-    origin.put("a", gzip.compress(zeros), {"Content-Encoding": "gzip"})
+    zeros = bytes((32 if SANITIZED else 256) * MIB)
+    packer = zlib.compressobj(wbits=31, strategy=zlib.Z_RLE)  # As small as gzip -9, and faster.
+    origin.put("a", packer.compress(zeros) + packer.flush(), {"Content-Encoding": "gzip"})
 
     assert_download(node, "/m/a", zeros)
 
@@ -184,7 +186,7 @@ def test_one_pass_over_a_model_does_not_flush_hot_objects(origin, start_node, ti
 
 
 def test_a_reply_in_flight_survives_the_eviction_of_its_bytes(origin, start_node):
-    node = start_node(origin, ram="32MiB", disk_size="32MiB")
+    node = start_node(origin, ram="32MiB", disk_size="32MiB", write_timeout="1h")
     data = origin.put("slow", content(4 * BLOCK))
     assert_download(node, "/m/slow", data)
     node.settle()
@@ -196,6 +198,7 @@ def test_a_reply_in_flight_survives_the_eviction_of_its_bytes(origin, start_node
         for path, other in put_many(origin, "other", 10, 2 * BLOCK).items():
             for _ in range(3):
                 assert_download(node, path, other)
+        node.settle()
         assert node.metric("evictions_total", tier="disk") > 0
         assert head + response.read() == data
 
@@ -430,6 +433,7 @@ def test_a_full_disk_fails_no_request(origin, make_node, tmp_path):
     read_all(node, objects)
     read_all(node, objects)
 
+    node.settle()
     assert node.metric("evictions_total", tier="disk") > 0
 
 

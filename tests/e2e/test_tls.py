@@ -5,7 +5,17 @@ import subprocess
 
 import pytest
 
-from support import BLOCK, KIB, PATIENCE, Certificates, content, nearshard, need_tool, write_file
+from support import (
+    BLOCK,
+    KIB,
+    PATIENCE,
+    Certificates,
+    content,
+    nearshard,
+    need_tool,
+    wait_until,
+    write_file,
+)
 from support.wire import Http1, Http2, connect, ids_of, request, table_file
 
 DATA = content(2 * BLOCK + 7)
@@ -34,7 +44,7 @@ def test_real_clients_download_over_each_version(secure, certificates):
         command.append(f"{secure.tls_url}/m/large")
         done = subprocess.run(command, capture_output=True, check=True, timeout=PATIENCE)
         assert done.stdout == DATA
-    assert secure.metric("requests_total", protocol="http2") == 3
+    wait_until(lambda: secure.metric("requests_total", protocol="http2") == 3)
 
 
 def test_a_slow_pipelining_client_gets_all_and_a_proper_close(secure, certificates):
@@ -63,7 +73,7 @@ def test_wrong_openings_are_answered_and_counted(secure):
     with Http1(plain_url) as client:
         client.send(b"\x16\x03\x01\x00\x04\x09\x00\x00\x00")
         assert client.file.read(1) == b"\x15", "an alert"
-    assert secure.metric("protocol_errors_total") == 2
+    wait_until(lambda: secure.metric("protocol_errors_total") == 2)
 
 
 def test_a_bad_certificate_or_key_is_named_before_serving(tmp_path, certificates):

@@ -6,7 +6,17 @@ import subprocess
 
 import pytest
 
-from support import BINARY, BLOCK, MIB, content, in_parallel, nearshard, sha256, wait_until
+from support import (
+    BINARY,
+    BLOCK,
+    MIB,
+    content,
+    files_under,
+    in_parallel,
+    nearshard,
+    sha256,
+    wait_until,
+)
 from support.warming import (
     await_end,
     hold_bulk,
@@ -115,7 +125,9 @@ def test_a_dead_owner_is_no_success(start_cluster, origin):
     cluster = start_cluster(origin)
     before = room(cluster[0])
     gate = hold_bulk(origin)
-    job = start_job(cluster[2], "m/big", "--release", "v1", "--timeout", "1s")
+    # Not by the command: the node must die before the timeout, and a process is slow to exit.
+    order = {"targets": ["m/big"], "release": "v1", "timeout_ms": 2000}
+    job = cluster[2].admin("/v1/jobs", "POST", body=order).json()["id"]
     cluster[2].kill()
     gate.open()
     assert re.search("no progress .* node n3 .* big", refusal(cluster[1], "--watch", job))
@@ -127,7 +139,7 @@ def test_a_dead_owner_is_no_success(start_cluster, origin):
 
 def test_the_command_gives_up_on_a_node_that_stays_away(node, origin):
     gate = hold_bulk(origin)
-    command = [BINARY, "warm", "m/big", "--timeout", "1s", "--admin", node.admin_url]
+    command = [BINARY, "warm", "m/big", "--timeout", "2s", "--admin", node.admin_url]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as watcher:
         watcher.stderr.readline()
         node.kill()
@@ -217,7 +229,7 @@ def test_a_name_keeps_its_meaning(start_node, tmp_path):
 def test_the_same_warm_finds_and_mends_damage(node, origin):
     warm(node, "m/big", "--release", "v1")
     before = room(node)
-    segment = max(node.disk.rglob("*"), key=lambda path: path.stat().st_size)
+    [segment] = files_under(node.disk / "segments")
     with segment.open("r+b") as file:
         file.seek(segment.stat().st_size // 2)
         file.write(bytes(MIB))
@@ -225,7 +237,7 @@ def test_the_same_warm_finds_and_mends_damage(node, origin):
     origin.stop()
     assert node.restart().get("/releases/v1/big").body == DATA
     origin.start()
-    assert room(node) == before
+    wait_until(lambda: room(node) == before, "the same room as before")
 
 
 def test_the_same_warm_succeeds_with_the_origin_down(start_node, origin):

@@ -30,6 +30,7 @@ class Etcd(Daemon):
             "initial-cluster": f"test={self._peer_url}",
             "heartbeat-interval": 20,
             "election-timeout": 200,
+            "unsafe-no-fsync": "true",  # It is killed but never unplugged, and a sync can be slow.
         }
         self.spawn([need_tool("etcd"), *(f"--{name}={value}" for name, value in flags.items())])
         self.await_start(self._healthy)

@@ -37,8 +37,13 @@ def await_members(nodes, field, **expected):
 def await_all_up(nodes):
     """Returns the digest of the ring that they then share."""
     await_members(nodes, "health", **{node.settings["node_id"]: "up" for node in nodes})
-    (digest,) = {ring(node)["digest"] for node in nodes}
-    return digest
+
+    def shared_digest():
+        """A member is up a moment before the ring has its weight and zone."""
+        digests = {ring(node)["digest"] for node in nodes}
+        return len(digests) == 1 and digests.pop()
+
+    return wait_until(shared_digest, "the nodes to agree on the ring")
 
 
 def mac(secret, *parts):

@@ -98,6 +98,25 @@ def test_the_benchmarks_row_load_checks_every_byte(origin, node, tmp_path):
     assert "wrong bytes" in sweep(rows[:-1] + bytes([rows[-1] ^ 1])).stderr
 
 
+@pytest.mark.parametrize(
+    ("flip", "line", "complaint"),
+    [
+        (0, f"/m/a.bin 1 {MIB}", ""),
+        (1, f"/m/a.bin 1 {MIB}", "wrong bytes"),
+        (0, f"/m/a.bin 1 {MIB - 1}", "wrong status or length"),
+        (0, f"/m/absent.bin 1 {MIB}", "wrong status or length"),
+    ],
+    ids=["right", "one bit", "length", "status"],
+)
+def test_the_benchmarks_get_load_checks_every_byte(origin, node, tmp_path, flip, line, complaint):
+    data = origin.put("a.bin", content(MIB))
+    (tmp_path / "bodies").write_bytes(b"-" + data[:-1] + bytes([data[-1] ^ flip]))
+    (tmp_path / "list").write_text(f"{line}\n")
+    done = run(BUILD / "bench/get_load", tmp_path / "list", tmp_path / "bodies", 3, 5, 7, node.port)
+    assert done.returncode == (1 if complaint else 0)
+    assert complaint in done.stderr
+
+
 @pytest.mark.parametrize("method", ["post", "range"])
 def test_the_benchmarks_paced_load_checks_every_byte(origin, node, tmp_path, method):
     right, wrong = tmp_path / "right", tmp_path / "wrong"

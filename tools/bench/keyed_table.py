@@ -26,7 +26,11 @@ class KeyedTable(Table):
         bench.rig.run([BUILD / "nearshard", "pack", vectors, "--keys", keys, "-o", packed])
         vectors.unlink()
         backdate(packed)
-        self.route = f"/v1/rows/{ORIGIN_NAME}/{packed.name}?by=key"
+        self._path = f"/v1/rows/{ORIGIN_NAME}/{packed.name}"
+        self.route = f"{self._path}?by=key"
 
     def key(self, row: int) -> int:
         return row * SPARSE_FACTOR % 2**64
+
+    def row_path(self, row: int) -> str:
+        return f"{self._path}?key={self.key(row)}"

@@ -37,6 +37,10 @@ class Table:
     def key(self, row: int) -> int:
         return row
 
+    def row_path(self, row: int) -> str:
+        """For a GET of that row alone."""
+        return f"{self.route}&ids={row}"
+
     def warm(self, node: Node) -> None:
         """Reads every row twice, in order."""
         for _ in range(2):

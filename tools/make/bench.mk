@@ -8,7 +8,7 @@ bench: ## Measure beside nginx, Redis and others; BENCH_ARGS=--help tells more
 	+@$(SUBMAKE) bench-programs
 	@NEARSHARD_BUILD=$(abspath $(BUILD)) $(PYTHON) -m tools.bench $(BENCH_ARGS)
 
-test-programs: $(BUILD)/bench/fetch $(BUILD)/bench/row_load $(BUILD)/bench/row_pace
+test-programs: $(addprefix $(BUILD)/bench/,fetch get_load row_load row_pace)
 
 bench-programs: all $(BENCH_PROGRAMS)
 	@:

@@ -1,13 +1,14 @@
-"""An HTTP origin in a process of its own."""
+"""HTTP origins, each in a process of its own."""
 
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from string import Template
 
 from tools.rig.files import MIB
-from tools.rig.processes import HOST, Rig, RigError, http_get, is_listening
+from tools.rig.processes import HOST, Command, Rig, RigError, http_get, is_listening
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,31 @@ class Link:
 NEAR = Link(0, 0)
 FAR = Link(0.040, 50 * MIB)
 
+# Its log takes the body bytes of each reply.
+NGINX_CONFIG = Template("""
+daemon off;
+master_process off;
+pid nginx.pid;
+events { worker_connections 1024; }
+http {
+    log_format sizes $$body_bytes_sent;
+    access_log sizes.log sizes;
+    keepalive_requests 1000000000;
+    open_file_cache max=900;
+    client_body_temp_path temp;
+    proxy_temp_path temp;
+    fastcgi_temp_path temp;
+    scgi_temp_path temp;
+    uwsgi_temp_path temp;
+    server {
+        listen $host:$port;
+        root ../origin;
+        rewrite ^/$copy[0-9]+(/.*) $$1 break;
+        location = /-/barrier { return 200; }
+    }
+}
+""")
+
 
 class Origin:
     """Serves the files that are put in `root`. All origins of one rig share that folder."""
@@ -27,10 +53,13 @@ class Origin:
         self.root = rig.folder("origin")
         self.port = rig.free_port()
         self.url = f"http://{HOST}:{self.port}"
+        self.process = rig.start(self._command(rig, link))
+        self.process.wait_until("listening", lambda: is_listening(self.port))
+
+    def _command(self, rig: Rig, link: Link) -> Command:
         script = Path(__file__).with_name("origin_server.py")
         pace = [f"--delay={link.delay_seconds}", f"--rate={link.bytes_per_second}"]
-        self.process = rig.start([sys.executable, script, self.root, f"--port={self.port}", *pace])
-        self.process.wait_until("listening", lambda: is_listening(self.port))
+        return [sys.executable, script, self.root, f"--port={self.port}", *pace]
 
     def sent_bytes(self) -> int:
         """Body bytes since the start."""
@@ -43,3 +72,23 @@ class Origin:
         yield
         if extra := self.sent_bytes() - before:
             raise RigError(f"a cache that should be warm took {extra} more bytes from the origin")
+
+
+class QuickOrigin(Origin):
+    """nginx, for a million requests. It also has every file under copy-N/, for any number N."""
+
+    COPY = "copy-"
+
+    def __init__(self, rig: Rig) -> None:
+        super().__init__(rig, NEAR)
+
+    def _command(self, rig: Rig, link: Link) -> Command:
+        self._folder = rig.folder(f"nginx-{self.port}")
+        config = NGINX_CONFIG.substitute(host=HOST, port=self.port, copy=self.COPY)
+        (self._folder / "nginx.conf").write_text(config)
+        return ["nginx", "-p", self._folder, "-c", "nginx.conf", "-e", "stderr"]
+
+    def sent_bytes(self) -> int:
+        # It has one thread, so by this reply it has logged those that it ended before.
+        http_get(self.port, "/-/barrier")
+        return sum(map(int, (self._folder / "sizes.log").read_bytes().split()))

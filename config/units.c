@@ -169,3 +169,14 @@ const char *duration_describe(uint64_t ms, char out[static UNIT_TEXT_SIZE])
                  ms % HOUR_MS / MINUTE_MS);
     return out;
 }
+
+const char *latency_describe(double ms, char out[static UNIT_TEXT_SIZE])
+{
+    if (ms >= 10)
+        return duration_describe((uint64_t)(ms + 0.5), out);
+    if (ms >= 1)
+        snprintf(out, UNIT_TEXT_SIZE, "%.1f ms", ms);
+    else
+        snprintf(out, UNIT_TEXT_SIZE, "%.0f us", ms * 1000);
+    return out;
+}

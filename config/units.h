@@ -23,5 +23,7 @@ const char *unit_format(enum unit unit, uint64_t value, char out[static UNIT_TEX
 /* Rounded, for reports: 1.5 GiB; 250 ms, 2.5 s, 3 min 20 s. Both return out. */
 const char *size_describe(uint64_t bytes, char out[static UNIT_TEXT_SIZE]);
 const char *duration_describe(uint64_t ms, char out[static UNIT_TEXT_SIZE]);
+/* For times that may be well under a millisecond: 85 us, 1.2 ms, 2.5 s. */
+const char *latency_describe(double ms, char out[static UNIT_TEXT_SIZE]);
 
 #endif

@@ -25,6 +25,7 @@ struct node {
     struct registry *registry; /* Releases, aliases and jobs. */
     struct jobs *jobs;         /* Warms, and keeps warm. */
     struct hot_rows *hot_rows; /* Keeps the row cache warm over restarts and switches. */
+    struct recorder *recorder; /* The metrics of the last minutes. */
     struct server *server;     /* For the opening thread alone. */
     struct edition *editions;  /* The settings that reloads have brought. */
     size_t change_count;

@@ -30,13 +30,18 @@ struct access {
 
 /* Opening */
 
+bool access_has_admin_token(const struct settings *settings)
+{
+    return settings->admin_token_file || text_of(getenv(ADMIN_TOKEN_VARIABLE)).length > 0;
+}
+
 static bool read_admin_tokens(struct access *access, struct error *err)
 {
     const struct settings *settings = access->settings;
     if (settings->admin_token_file)
         return tokens_add_file(&access->admin_tokens, settings->admin_token_file, err) ||
                error_wrap(err, "--admin-token-file");
-    return text_of(getenv(ADMIN_TOKEN_VARIABLE)).length == 0 ||
+    return !access_has_admin_token(settings) ||
            tokens_add_variable(&access->admin_tokens, ADMIN_TOKEN_VARIABLE, err);
 }
 

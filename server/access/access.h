@@ -31,6 +31,9 @@ bool access_admit(const struct access *access, struct request *request, const st
 void access_survey(const struct access *access, struct request *request,
                    bool readable[static ORIGINS_MAX]);
 
+/* Any thread. Whether the admin listener of a node with these settings asks for a token. */
+bool access_has_admin_token(const struct settings *settings);
+
 enum admin_need {
     ADMIN_NEEDS_TOKEN,
     ADMIN_NEEDS_METRICS_TOKEN, /* Or the admin token. */

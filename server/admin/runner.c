@@ -112,7 +112,8 @@ static bool carry_out(struct run *run, struct error *err)
     json_decref(arguments);
     if (!result)
         return false;
-    int status = json_dump_callback(result, append, &run->result, JSON_COMPACT | JSON_ENCODE_ANY);
+    int status = json_dump_callback(result, append, &run->result,
+                                    JSON_COMPACT | JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
     json_decref(result);
     buffer_append(&run->result, "\n", 1);
     if (run->result.length > OPERATION_RESULT_MAX)

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "base/json_build.h"
 #include "cache/origins.h"
 
 static const char *const standing_names[] = {
@@ -21,33 +22,24 @@ static const struct {
     {PROBLEM_PLACEMENT, "its replicas or placement version differ from this node's"},
 };
 
-/* Takes over the item. If either is NULL or memory runs out, *array is freed and becomes NULL. */
-static void push(json_t **array, json_t *item)
-{
-    if (json_array_append_new(*array, item) != 0) {
-        json_decref(*array);
-        *array = NULL;
-    }
-}
-
 static json_t *list_problems(const struct member *member, const struct cache *cache,
                              bool for_operator)
 {
     json_t *problems = json_array();
     for (size_t i = 0; i < COUNT_OF(problem_texts); i++)
         if (member->problems & problem_texts[i].problem)
-            push(&problems, json_string(problem_texts[i].text));
+            json_push(&problems, json_string(problem_texts[i].text));
     const struct origin *origin;
     for (size_t i = 0; (origin = origins_at(cache, i)); i++) {
         const char *name = origin->name.data;
         if (origin->is_retired)
             continue;
         if (origin_set_has(&member->other_origins, i))
-            push(&problems, json_sprintf("its origin %s differs from this node's", name));
+            json_push(&problems, json_sprintf("its origin %s differs from this node's", name));
         if (origin_set_has(&member->missing_origins, i))
-            push(&problems, json_sprintf("it has no origin %s", name));
+            json_push(&problems, json_sprintf("it has no origin %s", name));
         if (for_operator && origin_set_has(&member->exposed_origins, i))
-            push(&problems, json_sprintf("it serves the protected origin %s to anyone", name));
+            json_push(&problems, json_sprintf("it serves the protected origin %s to anyone", name));
     }
     return problems;
 }
@@ -75,7 +67,7 @@ json_t *ring_report(const struct view *view, const struct cache *cache, bool for
     const struct ring *ring = view->current.ring;
     json_t *members = json_array();
     for (size_t i = 0; i < view->count; i++)
-        push(&members, describe(&view->entries[i], ring_weight(ring), cache, for_operator));
+        json_push(&members, describe(&view->entries[i], ring_weight(ring), cache, for_operator));
     return json_pack("{s:i, s:I, s:i, s:s, s:o, s:o}", "placement_version", RING_PLACEMENT_VERSION,
                      "block_size", (json_int_t)BLOCK_SIZE, "replicas", (int)ring_replicas(ring),
                      "node", view->self->id, "digest",
@@ -86,7 +78,7 @@ static json_t *list_ids(struct member *const *members, size_t count)
 {
     json_t *ids = json_array();
     for (size_t i = 0; i < count; i++)
-        push(&ids, json_string(members[i]->id));
+        json_push(&ids, json_string(members[i]->id));
     return ids;
 }
 
@@ -97,10 +89,10 @@ json_t *ring_report_blocks(const struct view *view, uint64_t object_hash, uint64
     for (uint64_t block = first; block < first + count; block++) {
         struct owners owners;
         view_owners(&view->current, object_hash, block, &owners);
-        push(&blocks,
-             json_pack("{s:I, s:o, s:o}", "block", (json_int_t)block, "owners",
-                       list_ids(owners.members, owners.replicas), "stand_ins",
-                       list_ids(owners.members + owners.replicas, owners.count - owners.replicas)));
+        json_push(&blocks, json_pack("{s:I, s:o, s:o}", "block", (json_int_t)block, "owners",
+                                     list_ids(owners.members, owners.replicas), "stand_ins",
+                                     list_ids(owners.members + owners.replicas,
+                                              owners.count - owners.replicas)));
     }
     return blocks;
 }

@@ -4,6 +4,7 @@
 #include <time.h>
 
 #include "base/clock.h"
+#include "base/json_build.h"
 #include "cache/origin/origin.h"
 #include "server/rollout/alias.h"
 
@@ -112,6 +113,24 @@ struct object *release_object(const struct document *release, struct text path, 
     if (!object)
         error_no_memory(err);
     return object;
+}
+
+const char *release_state_name(const struct document *release, uint64_t short_bytes)
+{
+    struct error problem;
+    if (!release->is_complete)
+        return "warming";
+    return release_check_origins(release, &problem) && short_bytes == 0 ? "complete" : "degraded";
+}
+
+json_t *release_aliases_json(const struct documents *documents, const char *release,
+                             bool previously)
+{
+    json_t *names = json_array();
+    for (size_t i = 0; i < documents->count; i++)
+        if (alias_points_to(documents->items[i], release, previously))
+            json_push(&names, json_string(documents->items[i]->name));
+    return names;
 }
 
 json_t *release_time_json(int64_t wall_ms)

@@ -22,6 +22,12 @@ bool release_check_complete(const struct document *release, struct error *err);
 struct object *release_object(const struct document *release, struct text path, bool is_by_alias,
                               struct error *err);
 
+/* For reports: "warming", "complete" or "degraded". */
+const char *release_state_name(const struct document *release, uint64_t short_bytes);
+/* For reports: the aliases that point to it, or did before their last switch. NULL if memory runs
+ * out. */
+json_t *release_aliases_json(const struct documents *documents, const char *release,
+                             bool previously);
 /* For reports: the time in UTC as RFC 3339 writes it. NULL if memory runs out. */
 json_t *release_time_json(int64_t wall_ms);
 

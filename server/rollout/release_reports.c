@@ -1,28 +1,12 @@
 /* The admin API's descriptions of releases. They come from this node's copy of the registry, so
  * they work while etcd is down. docs/rollout.md has the routes. */
+#include "base/json_build.h"
 #include "base/json_text.h"
 #include "server/admin/operation.h"
 #include "server/rollout/alias.h"
 #include "server/rollout/coverage.h"
 
 #define MANIFEST_FORMAT 1
-
-/* Both take over their values, and give NULL if one is missing. */
-static json_t *append(json_t *array, json_t *value)
-{
-    if (json_array_append_new(array, value) == 0)
-        return array;
-    json_decref(array);
-    return NULL;
-}
-
-static json_t *with(json_t *object, const char *key, json_t *value)
-{
-    if (json_object_set_new(object, key, value) == 0)
-        return object;
-    json_decref(object);
-    return NULL;
-}
 
 static json_t *describe_file(const struct plan_file *file)
 {
@@ -47,7 +31,7 @@ static json_t *describe_files(const struct plan *plan)
 {
     json_t *files = json_array();
     for (size_t i = 0; files && i < plan->file_count; i++)
-        files = append(files, describe_file(&plan->files[i]));
+        json_push(&files, describe_file(&plan->files[i]));
     return files;
 }
 
@@ -59,17 +43,8 @@ static json_t *name_origins(const struct document *release)
         while (!text_equals(release->sources[first]->origin, release->sources[i]->origin))
             first++;
         if (first == i)
-            names = append(names, json_from_text(release->sources[i]->origin));
+            json_push(&names, json_from_text(release->sources[i]->origin));
     }
-    return names;
-}
-
-static json_t *name_aliases(const struct documents *documents, const char *release, bool previously)
-{
-    json_t *names = json_array();
-    for (size_t i = 0; i < documents->count; i++)
-        if (alias_points_to(documents->items[i], release, previously))
-            names = append(names, json_string(documents->items[i]->name));
     return names;
 }
 
@@ -83,9 +58,7 @@ static json_t *describe(struct node *node, const struct documents *documents,
         return NULL;
     struct error problem;
     bool is_served = release_check_origins(release, &problem);
-    const char *state = !release->is_complete                    ? "warming"
-                        : is_served && coverage.short_bytes == 0 ? "complete"
-                                                                 : "degraded";
+    const char *state = release_state_name(release, coverage.short_bytes);
     return json_pack(
         "{s:s, s:s, s:s?, s:s?, s:I, s:I, s:o, s:o, s:o, s:o, s:o, s:o}", "release", release->name,
         "state", state, "problem", is_served ? NULL : problem.message, "digest",
@@ -93,8 +66,9 @@ static json_t *describe(struct node *node, const struct documents *documents,
         (json_int_t)release->plan->file_count, "bytes", (json_int_t)release->plan->bytes, "created",
         release_time_json(release->created_ms), "completed",
         release->is_complete ? release_time_json(release->completed_ms) : json_null(), "origins",
-        name_origins(release), "aliases", name_aliases(documents, release->name, false),
-        "previous_of", name_aliases(documents, release->name, true), "status", coverage.report);
+        name_origins(release), "aliases", release_aliases_json(documents, release->name, false),
+        "previous_of", release_aliases_json(documents, release->name, true), "status",
+        coverage.report);
 }
 
 json_t *releases_get(struct node *node, json_t *arguments, struct error *err)
@@ -104,7 +78,7 @@ json_t *releases_get(struct node *node, json_t *arguments, struct error *err)
     json_t *releases = json_array();
     for (size_t i = 0; releases && i < documents->count; i++)
         if (documents->items[i]->kind == DOCUMENT_RELEASE && !documents->items[i]->is_deleted)
-            releases = append(releases, describe(node, documents, documents->items[i], false, err));
+            json_push(&releases, describe(node, documents, documents->items[i], false, err));
     documents_release(documents);
     return json_pack("{s:o}", "releases", releases);
 }
@@ -120,9 +94,9 @@ json_t *release_get(struct node *node, json_t *arguments, struct error *err)
     struct documents *documents = registry_documents(node->registry);
     bool waits = json_object_get(arguments, "wait") != NULL;
     json_t *reply = describe(node, documents, release, waits, err);
-    reply = with(reply, "alias", strcmp(name, release->name) ? json_string(name) : json_null());
-    reply = with(reply, "lineage", json_deep_copy(release->fields));
-    reply = with(reply, "files", describe_files(release->plan));
+    json_put(&reply, "alias", strcmp(name, release->name) ? json_string(name) : json_null());
+    json_put(&reply, "lineage", json_deep_copy(release->fields));
+    json_put(&reply, "files", describe_files(release->plan));
     documents_release(documents);
     document_release(release);
     return reply;

@@ -6,7 +6,7 @@
 
 #include "tools/command/call.h"
 
-#define REPORT_COLUMNS_MAX 8
+#define REPORT_COLUMNS_MAX 9
 
 /* As call_admin(), for the route BEFORE + name + AFTER. Takes over the body. */
 json_t *report_call(const char *admin, const char *before, const char *name, const char *after,

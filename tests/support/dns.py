@@ -1,4 +1,4 @@
-"""The distribution's dnsmasq on loopback, standing in for a Kubernetes headless Service."""
+"""The distribution's dnsmasq, standing in for the names of Kubernetes or Compose."""
 
 import signal
 
@@ -9,11 +9,11 @@ NAME = "cache.nearshard.test"
 
 
 class Dns(Daemon):
-    """Answers for NAME alone, and asks no other server. Keeps its port over stop() and start()."""
+    """Answers for what is published, and asks no other server. Keeps its port over stop() and start()."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, address="127.0.0.1", port=None):
         super().__init__(folder)
-        self.port = reserve_port()
+        self.address, self.port = address, port or reserve_port()
         self._hosts = folder / "hosts"
         self._hosts.touch()
 
@@ -22,16 +22,20 @@ class Dns(Daemon):
 
     def start(self):
         before = self._readings()
-        flags = ["no-daemon", "conf-file=/dev/null", "no-resolv", "no-hosts", "local=/test/"]
-        flags += ["bind-interfaces", "listen-address=127.0.0.1", f"port={self.port}"]
+        flags = ["no-daemon", "conf-file=/dev/null", "no-resolv", "no-hosts", "local=/#/"]
+        flags += ["bind-interfaces", f"listen-address={self.address}", f"port={self.port}"]
         flags += [f"addn-hosts={self._hosts}", "log-facility=-", "log-queries"]
         self.spawn([need_tool("dnsmasq"), *(f"--{flag}" for flag in flags)])
         self.await_start(lambda: self._readings() > before)
         return self
 
     def publish(self, *addresses):
+        self.publish_records((NAME, address) for address in addresses)
+
+    def publish_records(self, records):
+        """Replaces all that was published by these pairs of a name and an address."""
         before = self._readings()
-        self._hosts.write_text("".join(f"{address} {NAME}\n" for address in addresses))
+        self._hosts.write_text("".join(f"{address} {name}\n" for name, address in records))
         if self.running:
             self.signal(signal.SIGHUP)
             wait_until(lambda: self._readings() > before, "dnsmasq to read its hosts")

@@ -253,6 +253,16 @@ void transfer_add_header(struct transfer *transfer, const char *format, ...)
         transfer->out_of_memory = true;
 }
 
+void transfer_add_trace(struct transfer *transfer, const struct trace *trace)
+{
+    struct buffer lines = {0};
+    trace_append_headers(trace, &lines);
+    struct text rest = buffer_text(&lines);
+    for (struct text line; text_split(&rest, '\n', &line) && line.length > 0;)
+        transfer_add_header(transfer, "%.*s", TEXT_ARGS(line));
+    buffer_free(&lines);
+}
+
 bool transfer_start(struct transfer *transfer, struct error *err)
 {
     curl_easy_setopt(transfer->easy, CURLOPT_HTTPHEADER, transfer->headers);

@@ -8,6 +8,7 @@
 #include "base/loop.h"
 #include "base/tcp_sample.h"
 #include "base/text.h"
+#include "base/trace.h"
 
 struct transfers; /* The transfers of one loop, and their pool of connections. */
 
@@ -47,6 +48,8 @@ bool transfer_open(struct transfer *transfer, struct transfers *owner, const cha
                    struct error *err);
 /* Adds a "Name: value" line. A failure shows in transfer_start(). */
 void transfer_add_header(struct transfer *transfer, const char *format, ...) PRINTF_LIKE(2, 3);
+/* Says on whose behalf the request is made. Accepts NULL. */
+void transfer_add_trace(struct transfer *transfer, const struct trace *trace);
 bool transfer_start(struct transfer *transfer, struct error *err);
 /* May call on_body before it returns. */
 void transfer_resume(struct transfer *transfer);

@@ -18,6 +18,7 @@ struct deposit {
     uint64_t offset;
     uint64_t unopened; /* Chunks. */
     unsigned run_chunks;
+    const struct trace *trace;
     const atomic_bool *is_cancelled;
     struct error failure;
 
@@ -64,7 +65,8 @@ static bool open_runs(struct deposit *deposit)
             .offset = deposit->offset + run.offset,
             .end = min_u64(deposit->offset + run.end, deposit->version->size),
             .purpose = PIECE_FOR_LATER,
-            .priority = PRIORITY_BACKGROUND};
+            .priority = PRIORITY_BACKGROUND,
+            .trace = deposit->trace};
         struct piece *piece = piece_open(&request, &fills);
         if (!piece)
             break;
@@ -149,7 +151,7 @@ static void fetch(struct deposit *deposit)
 }
 
 bool deposit_block(struct version *version, uint64_t offset, uint64_t chunks,
-                   const atomic_bool *is_cancelled, struct error *err)
+                   const struct trace *trace, const atomic_bool *is_cancelled, struct error *err)
 {
     struct store *store = version->cache->store;
     uint64_t missing = chunks & ~store_verify(store, version, offset, chunks);
@@ -162,6 +164,7 @@ bool deposit_block(struct version *version, uint64_t offset, uint64_t chunks,
                               .offset = offset,
                               .unopened = is_whole ? chunks : missing,
                               .run_chunks = is_whole ? BLOCK_CHUNK_COUNT : SPARSE_RUN_CHUNKS,
+                              .trace = trace,
                               .is_cancelled = is_cancelled};
     fetch(&deposit);
     if (deposit.failure.kind != ERROR_NONE) {

@@ -56,7 +56,7 @@ void fill_hasten(struct fill *fill, enum priority priority)
 
 struct fill *fill_create(struct piece *piece, const struct fill_plan *plan)
 {
-    struct fill_state *state = malloc(sizeof *state);
+    struct fill_state *state = malloc(sizeof *state + trace_size(plan->trace));
     if (!state)
         return NULL;
     *state = (struct fill_state){.fill = {.version = piece->version,
@@ -65,7 +65,8 @@ struct fill *fill_create(struct piece *piece, const struct fill_plan *plan)
                                           .position = piece->offset,
                                           .bytes = piece->bytes,
                                           .reach = plan->reach,
-                                          .priority = plan->priority},
+                                          .priority = plan->priority,
+                                          .trace = trace_copy(plan->trace, state + 1)},
                                  .piece = piece,
                                  .plan = *plan};
     ref_retain(&piece->ref);
@@ -126,12 +127,11 @@ static void settle(struct piece *piece, enum piece_state state)
     waiters_wake(piece);
 }
 
-static void end(struct fill *fill, enum piece_state state)
+static void announce(struct fill *fill, enum piece_state state)
 {
     pthread_mutex_lock(&fill->version->lock);
     settle(state_of(fill)->piece, state);
     pthread_mutex_unlock(&fill->version->lock);
-    fill_discard(fill);
 }
 
 static bool is_worth_keeping(const struct fill_state *state, bool is_on_disk)
@@ -175,12 +175,12 @@ static void keep(struct fill_state *state)
 
 /* Other owners copy what came from the origin, once they can find it here. The first chunk was
  * offered to them with the look-up. */
-static void replicate(struct piece *piece)
+static void replicate(struct piece *piece, const struct trace *trace)
 {
     struct peer_source *peers = piece->version->cache->peers;
     if (peers && piece->tier == TIER_ORIGIN && piece_end(piece) > CHUNK_SIZE &&
         piece->version->cache->settings->replicas > 1)
-        peers->spread(peers, piece->version, piece->offset, piece->ready);
+        peers->spread(peers, piece->version, piece->offset, piece->ready, trace);
 }
 
 void fill_finish(struct fill *fill)
@@ -190,11 +190,10 @@ void fill_finish(struct fill *fill)
     bool is_kept = fill->version->storable && piece->ready > 0;
     if (is_kept)
         keep(state_of(fill));
-    ref_retain(&piece->ref);
-    end(fill, PIECE_WHOLE);
+    announce(fill, PIECE_WHOLE);
     if (is_kept)
-        replicate(piece);
-    piece_release(piece);
+        replicate(piece, fill->trace);
+    fill_discard(fill);
 }
 
 void fill_fail(struct fill *fill, const struct error *failure)
@@ -206,7 +205,8 @@ void fill_fail(struct fill *fill, const struct error *failure)
     if (copy)
         *copy = *failure;
     state_of(fill)->piece->failure = copy;
-    end(fill, PIECE_FAILED);
+    announce(fill, PIECE_FAILED);
+    fill_discard(fill);
 }
 
 bool fill_abandon(struct fill *fill)

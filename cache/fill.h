@@ -9,8 +9,9 @@ struct fill_plan {
     enum piece_purpose purpose;
     enum priority priority;
     enum reach reach;
-    bool try_disk; /* The disk tier has the bytes, or may. */
-    bool is_owned; /* They belong on this node's disk. */
+    bool try_disk;             /* The disk tier has the bytes, or may. */
+    bool is_owned;             /* They belong on this node's disk. */
+    const struct trace *trace; /* Read only by fill_create(), which copies it. */
 };
 
 /* Whether a fill with this plan would join a queue that is full. */

@@ -183,7 +183,8 @@ static struct piece_request request_run(const struct gather *gather, size_t firs
                                     .end = part_end(&gather->parts[first]),
                                     .purpose = PIECE_FOR_ROWS,
                                     .priority = gather->options.priority,
-                                    .reach = gather->options.reach};
+                                    .reach = gather->options.reach,
+                                    .trace = gather->options.trace};
     uint64_t limit = round_down(request.offset, RUN_BYTES) + RUN_BYTES;
     for (size_t i = first + 1; i < gather->part_count; i++) {
         const struct part *part = &gather->parts[i];
@@ -264,7 +265,8 @@ static void keep_rows(struct gather *gather)
     rows_put(version->cache->rows, &gather->batch, gather->missing, gather->missing_count);
     gather->missing_count = 0;
     if (gather->tier >= TIER_PEER && !gather->batch.is_hot)
-        prefetch_table(version, table->offset, table->row_count * table->row_size);
+        prefetch_table(version, table->offset, table->row_count * table->row_size,
+                       gather->options.trace);
 }
 
 enum flow gather_poll(struct gather *gather, struct error *err)

@@ -14,6 +14,7 @@ static void destroy(struct ref *ref)
     piece_forgo(inquiry->first_bytes);
     object_release(inquiry->object);
     object_release(inquiry->lookup.known);
+    free(inquiry->lookup.trace);
     budget_release(&inquiry->lookup.origin->cache->budget, RAM_METADATA, sizeof *inquiry);
     free(inquiry);
 }
@@ -51,6 +52,7 @@ struct inquiry *inquiry_create(struct catalog_entry *entry, enum lookup_lane lan
         .reach = entry->is_private ? REACH_ORIGIN : options->reach,
         .has_fallback = has_fallback,
         .tier = TIER_ORIGIN,
+        .trace = trace_clone(options->trace),
     };
     inquiry->shard = entry->shard;
     list_init(&inquiry->waiters);
@@ -166,9 +168,12 @@ void lookup_finish(struct lookup *lookup, struct object *object, struct piece *f
     struct cache *cache = version->cache;
     bool is_news = (lookup->tier == TIER_ORIGIN || version->is_shared) && version->storable &&
                    (!lookup->known || lookup->known->version != version);
+    struct trace *trace = lookup->trace;
+    lookup->trace = NULL;
     conclude(inquiry, INQUIRY_FOUND, adopt_answer);
     if (is_news && cache->peers && cache->settings->replicas > 1)
-        cache->peers->spread(cache->peers, version, 0, min_u64(version->size, CHUNK_SIZE));
+        cache->peers->spread(cache->peers, version, 0, min_u64(version->size, CHUNK_SIZE), trace);
+    free(trace);
     version_release(version);
 }
 
@@ -203,7 +208,7 @@ void lookup_fail(struct lookup *lookup, const struct error *failure)
     inquiry->failure = *failure;
     bool is_refusal = failure->kind == ERROR_NOT_FOUND || failure->kind == ERROR_FORBIDDEN;
     if (!is_refusal && failure->kind != ERROR_CANCELLED && lookup->has_fallback)
-        log_warn("serving %s/%s stale: %s", lookup->origin->name.data, lookup->path.data,
-                 failure->message);
+        log_for(lookup->trace, LOG_WARN, "serving %s/%s stale: %s", lookup->origin->name.data,
+                lookup->path.data, failure->message);
     conclude(inquiry, INQUIRY_FAILED, is_refusal ? adopt_refusal : note_failure);
 }

@@ -5,6 +5,7 @@
 
 #include "base/buffer.h"
 #include "base/cancel.h"
+#include "base/trace.h"
 #include "cache/object.h"
 
 #define LISTING_PAGE 1000
@@ -26,6 +27,7 @@ struct listing {
     struct text delimiter;       /* If not empty, paths with it after the prefix form groups. */
     size_t limit;                /* Of entries, up to LISTING_PAGE; 0 means that too. */
     const struct cancel *cancel; /* Ends a wait for the origin; or NULL. */
+    const struct trace *trace;
 
     struct listing_entry *entries;
     size_t count;

@@ -226,6 +226,7 @@ static struct extent plan_fill(const struct piece_request *request, struct fill_
     *plan = (struct fill_plan){
         .purpose = request->purpose,
         .priority = request->priority,
+        .trace = request->trace,
         .reach = custody == CUSTODY_FIRST && request->reach == REACH_ANYWHERE ? REACH_ORIGIN
                                                                               : request->reach,
         .is_owned = custody != CUSTODY_NONE || request->reach == REACH_ORIGIN,
@@ -438,7 +439,7 @@ struct piece *piece_open(const struct piece_request *request, struct list *fills
 }
 
 struct fill *fill_offer(struct version *version, uint64_t offset, uint64_t length,
-                        struct piece **piece)
+                        const struct trace *trace, struct piece **piece)
 {
     struct extent extent = {offset, min_u64(offset + length, version->size)};
     struct store *store = version->cache->store;
@@ -454,7 +455,8 @@ struct fill *fill_offer(struct version *version, uint64_t offset, uint64_t lengt
     struct fill_plan plan = {.purpose = piece ? PIECE_FOR_RANGE : PIECE_FOR_LATER,
                              .priority = PRIORITY_BACKGROUND,
                              .reach = REACH_ORIGIN,
-                             .is_owned = true};
+                             .is_owned = true,
+                             .trace = trace};
     struct fill *fill = fresh ? fill_create(fresh, &plan) : NULL;
     if (fill) {
         fresh->must_finish = true;

@@ -51,6 +51,7 @@ struct piece_request {
     /* For the first piece of a client's read, which may be refused rather than join a full queue:
      * then this is filled. Otherwise NULL. */
     struct error *refusal;
+    const struct trace *trace; /* Copied, if a fill is started. */
 };
 
 /* Finds or creates a piece that covers the request; when memory is short, one for a download may

@@ -22,6 +22,7 @@ struct job {
     struct list link;
     struct version *version;
     uint64_t offset, end;
+    const struct trace *trace; /* Lies after the job. */
 };
 
 /* One piece in flight. */
@@ -29,6 +30,7 @@ struct lane {
     struct prefetcher *prefetcher;
     struct waiter waiter;
     struct piece *piece;
+    struct trace *trace;
 };
 
 struct prefetcher {
@@ -101,12 +103,15 @@ static bool step(struct lane *lane, struct job *job)
                                         .end = end,
                                         .purpose = PIECE_FOR_LATER,
                                         .priority = PRIORITY_BACKGROUND,
-                                        .is_ahead = true};
+                                        .is_ahead = true,
+                                        .trace = job->trace};
         struct list fills;
         list_init(&fills);
         lane->piece = piece_open(&request, &fills);
         if (!lane->piece)
             return false;
+        free(lane->trace);
+        lane->trace = trace_clone(job->trace);
         fills_start(&fills);
     }
     job->offset = end;
@@ -121,8 +126,8 @@ static bool finish_piece(struct lane *lane)
     if (flow == FLOW_WAIT)
         return false;
     if (flow == FLOW_ERROR) {
-        log_warn("background fill of %s/%s stopped: %s", version->origin->name.data,
-                 version->path.data, err.message);
+        log_for(lane->trace, LOG_WARN, "background fill of %s/%s stopped: %s",
+                version->origin->name.data, version->path.data, err.message);
         drop_jobs_of(lane->prefetcher, version);
     }
     waiter_cancel(&lane->waiter);
@@ -169,14 +174,19 @@ static bool fits(struct cache *cache, uint64_t length)
     return (double)length * share <= capacity * (double)cache->settings->table_fill_percent / 100;
 }
 
-void prefetch_range(struct version *version, uint64_t offset, uint64_t length)
+void prefetch_range(struct version *version, uint64_t offset, uint64_t length,
+                    const struct trace *trace)
 {
     struct cache *cache = version->cache;
-    struct job *job = length <= BLOCK_SIZE || fits(cache, length) ? malloc(sizeof *job) : NULL;
+    struct job *job = length <= BLOCK_SIZE || fits(cache, length)
+                          ? malloc(sizeof *job + trace_size(trace))
+                          : NULL;
     if (!job)
         return;
-    *job =
-        (struct job){.version = version_retain(version), .offset = offset, .end = offset + length};
+    *job = (struct job){.version = version_retain(version),
+                        .offset = offset,
+                        .end = offset + length,
+                        .trace = trace_copy(trace, job + 1)};
     queue_job(cache->prefetcher, job);
     loop_post(cache->loop, &cache->prefetcher->kick);
 }
@@ -195,15 +205,16 @@ static bool was_recently_started(struct prefetcher *prefetcher, uint64_t table)
     return recent;
 }
 
-void prefetch_table(struct version *version, uint64_t offset, uint64_t length)
+void prefetch_table(struct version *version, uint64_t offset, uint64_t length,
+                    const struct trace *trace)
 {
     struct cache *cache = version->cache;
     if (!fits(cache, length) ||
         was_recently_started(cache->prefetcher, scramble(key_hash(&version->key) + offset)))
         return;
-    prefetch_range(version, offset, length);
+    prefetch_range(version, offset, length, trace);
     if (cache->peers)
-        cache->peers->spread(cache->peers, version, offset, length);
+        cache->peers->spread(cache->peers, version, offset, length, trace);
 }
 
 struct prefetcher *prefetcher_create(struct cache *cache)
@@ -230,6 +241,7 @@ void prefetcher_destroy(struct prefetcher *prefetcher)
     for (size_t i = 0; i < LANE_COUNT; i++) {
         waiter_cancel(&prefetcher->lanes[i].waiter);
         piece_forgo(prefetcher->lanes[i].piece);
+        free(prefetcher->lanes[i].trace);
     }
     for (struct job *job; (job = take_job(prefetcher));)
         free_job(job);

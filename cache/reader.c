@@ -29,6 +29,7 @@ struct reader {
     enum piece_purpose purpose;
     enum priority priority;
     enum reach reach;
+    const struct trace *trace;
     enum tier tier;
     struct wake wake;
     struct waiter waiter;
@@ -138,6 +139,7 @@ struct reader *reader_open(struct version *version, uint64_t offset, uint64_t le
                         .purpose = length >= DOWNLOAD_LEAST ? PIECE_FOR_DOWNLOAD : PIECE_FOR_RANGE,
                         .priority = options->priority,
                         .reach = options->reach,
+                        .trace = options->trace,
                         .wake = options->wake,
                         .yielded_at = SIZE_UNKNOWN,
                         .window = 1,
@@ -186,6 +188,7 @@ static struct piece_request request_next(const struct reader *reader, struct err
         .priority =
             is_ahead && reader->priority < PRIORITY_AHEAD ? PRIORITY_AHEAD : reader->priority,
         .reach = reader->reach,
+        .trace = reader->trace,
         .is_ahead = is_ahead,
         .refusal = reader->is_admitted ? NULL : refusal,
     };

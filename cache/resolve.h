@@ -20,8 +20,9 @@ enum resolution {
 struct resolve_options {
     struct wake wake;
     enum reach reach;
-    int64_t age_limit; /* From freshness_request_limit(); INT64_MAX for none. */
-    struct text via;   /* The request's Via header, passed on so that loops show. Copied. */
+    int64_t age_limit;         /* From freshness_request_limit(); INT64_MAX for none. */
+    struct text via;           /* The request's Via header, passed on so that loops show. Copied. */
+    const struct trace *trace; /* For a look-up that it starts. Borrowed until closing. */
 };
 
 struct resolve;

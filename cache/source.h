@@ -19,8 +19,9 @@ struct lookup {
     int64_t age_limit;    /* For caches on the way; as in struct resolve_options. */
     uint64_t generation;  /* For the version that answers it; a peer's must have at least this. */
     enum reach reach;
-    bool has_fallback; /* A stale object will do, so fail fast rather than retry. */
-    enum tier tier;    /* Set by a source that did not need the origin. */
+    bool has_fallback;   /* A stale object will do, so fail fast rather than retry. */
+    enum tier tier;      /* Set by a source that did not need the origin. */
+    struct trace *trace; /* Of the request that started it; or NULL. */
 };
 
 /* Any thread. Takes over `object`, and `first_bytes`, which may be NULL. */
@@ -38,6 +39,7 @@ struct fill {
     uint8_t *bytes;    /* Where the byte at `offset` goes. */
     enum reach reach;
     _Atomic enum priority priority; /* Rises when a more urgent reader joins. */
+    const struct trace *trace;      /* Of the read that started it, whoever joins; or NULL. */
 };
 
 /* Copies what the fill still lacks of the version's bytes at `offset`. Readers cannot see them. */
@@ -56,7 +58,7 @@ void fill_set_tier(struct fill *fill, enum tier tier);
 /* For bytes that a source has in hand though nobody asked. Returns NULL if the cache has them or
  * has no room. If `piece` is not NULL it receives a reference, for lookup_finish(). */
 struct fill *fill_offer(struct version *version, uint64_t offset, uint64_t length,
-                        struct piece **piece);
+                        const struct trace *trace, struct piece **piece);
 
 /* Whether a fill that may go to the origin is under way for the byte at this offset. */
 bool fill_is_under_way(struct version *version, uint64_t offset);
@@ -101,7 +103,7 @@ struct peer_source {
     double (*share)(struct peer_source *peers);
     /* Asks the other owners of a range to get their part of it. */
     void (*spread)(struct peer_source *peers, struct version *version, uint64_t offset,
-                   uint64_t length);
+                   uint64_t length, const struct trace *trace);
     /* Passes nothing more to origins; calls to it stay safe until closing. Blocks. */
     void (*stop)(struct peer_source *peers);
 };

@@ -3,6 +3,7 @@
 #define CACHE_WAKE_H
 
 #include "base/loop.h"
+#include "base/trace.h"
 
 /* `call` runs on the loop, never from within a call into the cache, and never after closing. It
  * may run when there is no news: ask again and see. It may close what it waits for. */
@@ -31,6 +32,7 @@ struct read_options {
     struct wake wake;
     enum priority priority;
     enum reach reach;
+    const struct trace *trace; /* For the fills that it starts. Borrowed until closing. */
 };
 
 #endif

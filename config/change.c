@@ -60,6 +60,8 @@ static bool same_field(const struct setting_spec *spec, const void *one, const v
     case SETTING_PATH:
     case SETTING_URL:
         return same_string(*(char *const *)a, *(char *const *)b);
+    case SETTING_LOG_FORMAT:
+        return *(const enum log_format *)a == *(const enum log_format *)b;
     case SETTING_LOG_LEVEL:
         return *(const enum log_level *)a == *(const enum log_level *)b;
     case SETTING_SWITCH:

@@ -127,6 +127,8 @@ static json_t *report_field(struct report *report, const struct setting_spec *sp
         return json_string(unit_format(UNIT_DURATION, *(const uint64_t *)field, text));
     case SETTING_URL:
         return report_url(*(char *const *)field);
+    case SETTING_LOG_FORMAT:
+        return json_string(log_format_names[*(const enum log_format *)field]);
     case SETTING_LOG_LEVEL:
         return json_string(log_level_names[*(const enum log_level *)field]);
     case SETTING_SWITCH:

@@ -67,6 +67,7 @@ struct origin_list {
 #define SETTING_TYPE_STRINGS struct string_list
 #define SETTING_TYPE_HEADERS struct string_list
 #define SETTING_TYPE_LOG_LEVEL enum log_level
+#define SETTING_TYPE_LOG_FORMAT enum log_format
 #define SETTING_TYPE_ADDRESSES struct address_list
 #define SETTING_TYPE_DISKS struct disk_list
 #define SETTING_TYPE_PEERS struct peer_list

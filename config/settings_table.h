@@ -44,6 +44,7 @@
     X(warm_timeout, DURATION, "2m", 100, DAY_MS, "How long a warm job may make no progress, as while a node restarts") \
     X(access_log, PATH, NULL, 0, 0, "File to append a line per request to, or - for standard output") \
     X(log_level, LOG_LEVEL, "info", 0, 0, "Least level to log: debug, info, warn or error") \
+    X(log_format, LOG_FORMAT, "text", 0, 0, "Format of the log and the access log: text or json") \
     X(shutdown_timeout, DURATION, "30s", 0, DAY_MS, "How long replies may go on after SIGTERM") \
     X(max_connections, COUNT, "16384", 1, 10000000, "Open client connections") \
     X(max_streams, COUNT, "128", 1, 10000, "Requests in flight on one HTTP/2 connection") \

@@ -48,6 +48,7 @@ const char *setting_form(const struct setting_spec *spec)
         [SETTING_PATH] = "FILE",
         [SETTING_URL] = "URL",
         [SETTING_LOG_LEVEL] = "LEVEL",
+        [SETTING_LOG_FORMAT] = "FORMAT",
         [SETTING_URLS] = "URL",
         [SETTING_HEADERS] = "HEADER",
         [SETTING_ADDRESSES] = "HOST:PORT",

@@ -14,6 +14,7 @@ enum setting_type {
     SETTING_PATH,
     SETTING_URL,
     SETTING_LOG_LEVEL,
+    SETTING_LOG_FORMAT,
     SETTING_SWITCH,
     /* The rest are lists. */
     SETTING_URLS,

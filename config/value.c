@@ -18,6 +18,7 @@
 #define DISK_SIZE_MOST (1024 * TIB)
 
 const char *const log_level_names[] = {"debug", "info", "warn", "error"};
+const char *const log_format_names[] = {"text", "json"};
 
 bool is_word(struct text text, const char *others)
 {
@@ -375,6 +376,14 @@ static bool store_number(const struct setting_spec *spec, uint64_t *field, struc
     return unit_parse(unit, value, spec->least, spec->most, field, err);
 }
 
+static bool store_log_format(enum log_format *field, struct text value, struct error *err)
+{
+    *field = text_equals_nocase(value, text_of(log_format_names[LOG_JSON])) ? LOG_JSON : LOG_TEXT;
+    return text_equals_nocase(value, text_of(log_format_names[*field])) ||
+           error_set(err, ERROR_INVALID, "'%.*s' is not text or json",
+                     (int)min_u64(value.length, 60), value.data);
+}
+
 static bool store_log_level(enum log_level *field, struct text value, struct error *err)
 {
     if (text_equals_nocase(value, TEXT("warning")))
@@ -426,6 +435,8 @@ bool value_store(const struct setting_spec *spec, void *field, struct text value
         return store_switch(field, value, err);
     if (spec->type == SETTING_LOG_LEVEL)
         return store_log_level(field, value, err);
+    if (spec->type == SETTING_LOG_FORMAT)
+        return store_log_format(field, value, err);
     return store_string(spec, field, value, context, err);
 }
 

@@ -11,6 +11,7 @@ struct value_context {
 };
 
 extern const char *const log_level_names[LOG_ERROR + 1];
+extern const char *const log_format_names[LOG_JSON + 1];
 
 /* Sets a scalar, or adds an item to a list. "auto" leaves a number zero. After a failure the field
  * may be half set, but can be freed. */

@@ -90,6 +90,7 @@ static void end(struct exchange *exchange, const struct error *failure)
     hang_up(exchange);
     free(exchange->location.url);
     free(exchange);
+    errand->trace = NULL;
     errand->ops->end(errand, failure);
 }
 
@@ -161,8 +162,8 @@ static void conclude(struct exchange *exchange, enum verdict verdict)
     } else if (verdict == VERDICT_AGAIN) {
         rest(exchange, errand->delay_ms);
     } else if (verdict == VERDICT_RETRY) {
-        log_debug("origin %s, object %.*s: %s", exchange->http->origin->name.data,
-                  TEXT_ARGS(errand->path), errand->error.message);
+        log_for(errand->trace, LOG_DEBUG, "origin %s, object %.*s: %s",
+                exchange->http->origin->name.data, TEXT_ARGS(errand->path), errand->error.message);
         origin_count_error(meter_of(exchange));
         if (exchange->transfer.owner && !exchange->has_head && errand->error.kind == ERROR_TIMEOUT)
             origin_time_first_byte(meter_of(exchange), clock_ns() - exchange->sent_ns);
@@ -201,8 +202,9 @@ static enum verdict judge_failure(struct exchange *exchange, int status)
     struct errand *errand = exchange->errand;
     struct endpoint *endpoint = &exchange->http->endpoints.items[exchange->endpoint];
     if (status == 508) {
-        log_warn("origin %s leads back to this node%s", exchange->http->origin->name.data,
-                 errand_is_at_mirror(errand) ? " through a mirror, which is passed over" : "");
+        log_for(errand->trace, LOG_WARN, "origin %s leads back to this node%s",
+                exchange->http->origin->name.data,
+                errand_is_at_mirror(errand) ? " through a mirror, which is passed over" : "");
         endpoint_looped(endpoint, clock_ms());
         return errand_fail(errand, VERDICT_REFUSED, ERROR_LOOP,
                            "the request came back in a loop (508); check origins and mirrors");
@@ -527,7 +529,8 @@ void exchanges_wake(struct http_origin *http, const struct version *version)
 
 void errand_start(struct errand *errand)
 {
-    struct exchange *exchange = errand->exchange = calloc(1, sizeof *exchange);
+    struct exchange *exchange = errand->exchange =
+        calloc(1, sizeof *exchange + trace_size(errand->trace));
     if (!exchange) {
         struct error err;
         error_no_memory(&err);
@@ -536,12 +539,14 @@ void errand_start(struct errand *errand)
     }
     exchange->errand = errand;
     exchange->http = errand->http;
+    errand->trace = trace_copy(errand->trace, exchange + 1);
     enqueue(exchange);
     wake(errand->http);
 }
 
 void errand_hand_over(struct errand *errand, struct errand *successor)
 {
+    successor->trace = errand->trace;
     successor->exchange = errand->exchange;
     successor->exchange->errand = successor;
 }

@@ -71,6 +71,7 @@ struct errand {
     struct http_origin *http;
     struct text path;
     const struct version *version; /* Whose bytes it wants; NULL for a look-up. */
+    const struct trace *trace;     /* errand_start() puts a copy here, which lasts until `end`. */
 
     bool fails_fast; /* No second try at any endpoint. */
     bool progressed; /* Set it when new bytes have come: failures then count from zero. */

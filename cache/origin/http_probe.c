@@ -184,9 +184,10 @@ static enum verdict answer_with_start(struct probe *probe, uint64_t size,
         return VERDICT_REFUSED;
     struct piece *first_bytes = NULL;
     size_t length = probe->start.length;
-    struct fill *fill = length == min_u64(size, CHUNK_SIZE)
-                            ? fill_offer(object->version, 0, length, &first_bytes)
-                            : NULL;
+    struct fill *fill =
+        length == min_u64(size, CHUNK_SIZE)
+            ? fill_offer(object->version, 0, length, probe->errand.trace, &first_bytes)
+            : NULL;
     if (fill) {
         fill_write(fill, 0, (const uint8_t *)probe->start.data, length);
         fill_publish(fill, length);
@@ -234,7 +235,8 @@ static enum verdict become_stream(struct probe *probe, const uint8_t *data, size
     if (!object)
         return VERDICT_REFUSED;
     struct piece *first_bytes;
-    struct fill *fill = fill_offer(object->version, 0, BLOCK_SIZE, &first_bytes);
+    struct fill *fill =
+        fill_offer(object->version, 0, BLOCK_SIZE, probe->errand.trace, &first_bytes);
     if (!fill && reply->validator[0] != VALIDATOR_MADE_UP)
         return answer(probe, object, first_bytes);
 
@@ -303,7 +305,7 @@ void http_probe(struct http_origin *http, struct lookup *lookup)
     probe->errand = (struct errand){.ops = &ops,
                                     .http = http,
                                     .path = lookup->path,
-
+                                    .trace = lookup->trace,
                                     .fails_fast = lookup->has_fallback};
     probe->lookup = lookup;
     errand_start(&probe->errand);

@@ -121,7 +121,8 @@ void http_fetch_range(struct http_origin *http, struct fill *fill)
     *range = (struct range_errand){.errand = {.ops = &ops,
                                               .http = http,
                                               .path = fill->version->path,
-                                              .version = fill->version},
+                                              .version = fill->version,
+                                              .trace = fill->trace},
                                    .version = version_retain(fill->version),
                                    .fill = fill};
     errand_start(&range->errand);

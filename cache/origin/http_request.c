@@ -35,6 +35,7 @@ static void add_headers(struct transfer *transfer, const struct errand *errand, 
 {
     const struct origin *origin = errand->http->origin;
     transfer_add_header(transfer, "Accept-Encoding: identity");
+    transfer_add_trace(transfer, errand->trace);
     struct buffer via = {0};
     downstream_append(&errand->http->downstream, clock_ms(), &via);
     transfer_add_header(transfer, "Via: %s1.1 %s", buffer_text(&via).data,

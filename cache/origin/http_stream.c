@@ -106,7 +106,8 @@ static void drop_unwanted(struct stream *stream)
 static void begin_block(struct stream *stream)
 {
     struct version *version = stream->version;
-    struct fill *passing = fill_offer(version, stream->position, BLOCK_SIZE, NULL);
+    struct fill *passing =
+        fill_offer(version, stream->position, BLOCK_SIZE, stream->errand.trace, NULL);
     if (passing)
         list_append(&stream->fills, &passing->link);
     if (!stream->hash)
@@ -367,10 +368,12 @@ static void join_stream(struct http_origin *http, struct fill *fill)
         return;
     }
     list_append(&stream->fills, &fill->link);
-    if (running)
+    if (running) {
         errand_resume(&stream->errand);
-    else
+    } else {
+        stream->errand.trace = fill->trace;
         errand_start(&stream->errand);
+    }
 }
 
 void http_fetch_from_stream(struct http_origin *http, struct fill *fill)

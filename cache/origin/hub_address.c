@@ -86,9 +86,11 @@ static void ask(struct file_address *address, const struct errand *errand)
 {
     address->version = version_retain((struct version *)errand->version);
     address->failure.kind = ERROR_NONE;
-    address->head = (struct hub_head){
-        .errand = {.http = errand->http, .path = errand->path, .version = errand->version},
-        .done = take_answer};
+    address->head = (struct hub_head){.errand = {.http = errand->http,
+                                                 .path = errand->path,
+                                                 .version = errand->version,
+                                                 .trace = errand->trace},
+                                      .done = take_answer};
     hub_head_start(&address->head);
 }
 

@@ -171,7 +171,7 @@ static void fill_from(struct fill *fill, const struct buffer *content)
 static void offer_from(struct version *version, uint64_t offset, const struct buffer *content)
 {
     for (; offset < content->length; offset += BLOCK_SIZE)
-        fill_from(fill_offer(version, offset, BLOCK_SIZE, NULL), content);
+        fill_from(fill_offer(version, offset, BLOCK_SIZE, NULL, NULL), content);
 }
 
 static bool answer_lookup(struct document *document, struct error *err)
@@ -200,7 +200,8 @@ static bool answer_lookup(struct document *document, struct error *err)
     if (!object)
         return error_no_memory(err);
     struct piece *first_bytes;
-    fill_from(fill_offer(object->version, 0, BLOCK_SIZE, &first_bytes), &document->content);
+    fill_from(fill_offer(object->version, 0, BLOCK_SIZE, lookup->trace, &first_bytes),
+              &document->content);
     offer_from(object->version, BLOCK_SIZE, &document->content);
     lookup_finish(lookup, object, first_bytes);
     return true;
@@ -252,6 +253,7 @@ static bool start(struct http_origin *http, struct text path, struct lookup *loo
     *document = (struct document){.errand = {.ops = &ops,
                                              .http = http,
                                              .path = path,
+                                             .trace = lookup ? lookup->trace : fill->trace,
                                              .fails_fast = lookup && lookup->has_fallback,
                                              .is_anonymous = name.kind == HUB_AUTH_CHECK},
                                   .lookup = lookup,

@@ -104,6 +104,7 @@ static void ask_hub(struct file_lookup *file, bool fails_fast)
     file->head =
         (struct hub_head){.errand = {.http = file->survey.http,
                                      .path = file->lookup->path,
+                                     .trace = file->lookup->trace,
                                      .fails_fast = fails_fast || file->lookup->has_fallback},
                           .needs_size = true,
                           .done = take_head};
@@ -198,6 +199,7 @@ void hub_look_up_file(struct http_origin *http, struct lookup *lookup, const str
     file->survey = (struct hub_survey){.http = http,
                                        .name = *name,
                                        .via = lookup->via,
+                                       .trace = lookup->trace,
                                        .age_limit = age_limit_of(lookup),
                                        .done = take_survey};
     if (slot_of(file)->repository == hash_of(name) && clock_ms() < slot_of(file)->until) {

@@ -81,7 +81,10 @@ static void start(void *state)
 
 bool hub_list(struct http_origin *http, struct listing *listing, struct error *err)
 {
-    struct list_call call = {.survey = {.http = http, .age_limit = INT64_MAX, .done = take_survey},
+    struct list_call call = {.survey = {.http = http,
+                                        .trace = listing->trace,
+                                        .age_limit = INT64_MAX,
+                                        .done = take_survey},
                              .listing = listing,
                              .err = err};
     struct hub_name *name = &call.survey.name;

@@ -59,6 +59,7 @@ struct hub_survey {
     struct http_origin *http;
     struct hub_name name; /* Only the repository and the revision count. */
     struct text via;
+    const struct trace *trace;
     int64_t age_limit; /* For the description; as in struct resolve_options. */
     /* Called once, never from within a call here. Without a failure, the second group is valid
      * until the survey is closed, which `done` must do. */

@@ -20,8 +20,10 @@ static enum flow resolve_document(struct hub_survey *survey, struct hub_name nam
                                   int64_t age_limit, struct error *err)
 {
     if (!survey->resolve) {
-        struct resolve_options options = {
-            .wake = {survey->http->loop, wake, survey}, .age_limit = age_limit, .via = survey->via};
+        struct resolve_options options = {.wake = {survey->http->loop, wake, survey},
+                                          .age_limit = age_limit,
+                                          .via = survey->via,
+                                          .trace = survey->trace};
         struct buffer path = {0};
         hub_name_append(&path, &name);
         if (path.failed)

@@ -23,6 +23,7 @@ struct parsed_tree {
     enum tree_state state;
     struct list surveys;
 
+    struct trace *trace; /* Of the first to ask. */
     struct reader *reader;
     struct buffer json;
     struct task parse, announce;
@@ -36,6 +37,7 @@ static void forget(struct parsed_tree *parsed)
     budget_release(&parsed->http->origin->cache->budget, RAM_METADATA, parsed->cost);
     buffer_free(&parsed->json);
     hub_tree_free(&parsed->tree);
+    free(parsed->trace);
     free(parsed);
 }
 
@@ -102,7 +104,8 @@ static void read_on(void *state)
     }
 }
 
-static struct parsed_tree *create(struct http_origin *http, struct version *version)
+static struct parsed_tree *create(struct http_origin *http, struct version *version,
+                                  const struct trace *trace)
 {
     struct parsed_tree *parsed = malloc(sizeof *parsed);
     if (!parsed)
@@ -111,11 +114,13 @@ static struct parsed_tree *create(struct http_origin *http, struct version *vers
     *parsed = (struct parsed_tree){.http = http,
                                    .key = version->key,
                                    .cost = sizeof *parsed + version->size,
+                                   .trace = trace_clone(trace),
                                    .parse.run = parse,
                                    .announce.run = announce};
     list_init(&parsed->surveys);
     budget_charge(&http->origin->cache->budget, RAM_METADATA, parsed->cost);
-    struct read_options options = {{http->loop, read_on, parsed}, PRIORITY_URGENT, REACH_ANYWHERE};
+    struct read_options options = {
+        {http->loop, read_on, parsed}, PRIORITY_URGENT, REACH_ANYWHERE, parsed->trace};
     parsed->reader = reader_open(version, 0, version->size, &options, &parsed->failure);
     if (parsed->reader)
         read_on(parsed);
@@ -133,7 +138,7 @@ bool hub_trees_join(struct hub_survey *survey, struct version *version)
         if (parsed->state != TREE_FAILED && key_equals(&parsed->key, &version->key))
             found = parsed;
     }
-    if (!found && !(found = create(survey->http, version)))
+    if (!found && !(found = create(survey->http, version, survey->trace)))
         return false;
     list_remove(&found->link);
     list_append(&hub->trees, &found->link);

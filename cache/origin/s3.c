@@ -135,7 +135,8 @@ static enum verdict heed_refusal(struct errand *errand, enum verdict verdict, st
     switch (s3_bucket_judge(s3->bucket, &refusal, &errand->dialect_flags, &errand->error)) {
     case S3_MENDED:
         if (errand->error.message[0])
-            log_warn("origin %s: %s", s3->origin->name.data, errand->error.message);
+            log_for(errand->trace, LOG_WARN, "origin %s: %s", s3->origin->name.data,
+                    errand->error.message);
         return VERDICT_AGAIN;
     case S3_LATER:
         return VERDICT_RETRY;
@@ -200,30 +201,32 @@ static bool list(struct dialect *dialect, struct listing *listing, struct error 
     const struct origin_settings *settings = s3->settings;
     struct buffer prefix = {0};
     struct buffer after = {0};
-    struct buffer via = {0};
+    struct buffer headers = {0};
     buffer_printf(&prefix, "%s%.*s", buffer_text(&s3->prefix).data, TEXT_ARGS(listing->prefix));
     if (listing->after.length > 0)
         buffer_printf(&after, "%s%.*s", buffer_text(&s3->prefix).data, TEXT_ARGS(listing->after));
-    buffer_printf(&via, "Via: 1.1 %s\n", cache_via_name(s3->origin->cache).data);
+    buffer_printf(&headers, "Via: 1.1 %s\n", cache_via_name(s3->origin->cache).data);
+    trace_append_headers(listing->trace, &headers);
     struct s3_lister lister = {.bucket = s3->bucket,
                                .prefix = buffer_text(&prefix),
                                .after = buffer_text(&after),
                                .delimiter = listing->delimiter,
                                .page_size = listing_limit(listing),
-                               .headers = buffer_text(&via),
+                               .headers = buffer_text(&headers),
                                .retries = settings->retries,
                                .call = {.connect_ms = settings->connect_timeout,
                                         .stall_ms = settings->stall_timeout,
                                         .cancel = listing->cancel}};
-    bool ok = prefix.failed || after.failed || via.failed ? error_no_memory(err)
-                                                          : fill_listing(s3, &lister, listing, err);
+    bool ok = prefix.failed || after.failed || headers.failed
+                  ? error_no_memory(err)
+                  : fill_listing(s3, &lister, listing, err);
     origin_count_requests(&s3->origin->meter, lister.requests);
     if (!ok && err->kind != ERROR_CANCELLED)
         origin_count_error(&s3->origin->meter);
     s3_lister_free(&lister);
     buffer_free(&prefix);
     buffer_free(&after);
-    buffer_free(&via);
+    buffer_free(&headers);
     if (!ok && (err->kind == ERROR_INVALID || err->kind == ERROR_NOT_FOUND))
         err->kind = ERROR_UPSTREAM; /* The caller's question is not at fault. */
     return ok || error_wrap(err, "list origin %s", settings->name);

@@ -86,7 +86,7 @@ static void start_branch(struct branch *branch, struct member *member, struct te
     fan_out->pending++;
     pthread_mutex_unlock(&fan_out->lock);
     peer_call_init(&branch->call, &ops, fan_out->node->peers, member, CALL_OPERATION,
-                   OPERATION_PEER_PATH);
+                   OPERATION_PEER_PATH, NULL);
     buffer_append_text(&branch->call.body, request);
     peer_call_post(&branch->call);
 }

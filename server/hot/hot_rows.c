@@ -190,7 +190,7 @@ struct hot_rows *hot_rows_open(struct node *node, struct error *err)
         free(hot);
         return NULL;
     }
-    hot->place = (struct workplace){node, loop, &node->stopping};
+    hot->place = (struct workplace){node, loop, &node->stopping, NULL};
     pthread_mutex_init(&hot->lock, NULL);
     list_init(&hot->handovers);
     metric_set(METRIC_HOT_ROWS_RESTORING, saves(node->settings));

@@ -7,9 +7,9 @@
 #include <poll.h>
 #include <stdlib.h>
 #include <sys/stat.h>
-#include <time.h>
 #include <unistd.h>
 
+#include "base/log.h"
 #include "base/metrics.h"
 
 #define MOST_WAITING (4 * MIB)
@@ -19,6 +19,7 @@
 
 struct access_log {
     const char *path;
+    enum log_format format;
     int fd;
     pthread_t thread;
     bool is_failing;             /* The thread's. */
@@ -104,7 +105,7 @@ static void free_log(struct access_log *log)
     free(log);
 }
 
-struct access_log *access_log_open(const char *path, struct error *err)
+struct access_log *access_log_open(const char *path, enum log_format format, struct error *err)
 {
     struct access_log *log = calloc(1, sizeof *log);
     if (!log) {
@@ -114,6 +115,7 @@ struct access_log *access_log_open(const char *path, struct error *err)
     pthread_mutex_init(&log->lock, NULL);
     pthread_cond_init(&log->has_lines, NULL);
     log->path = path;
+    log->format = format;
     log->fd = open_file(path, err);
     if (log->fd < 0 || !thread_start(&log->thread, "access-log", run_writer, log, err)) {
         free_log(log);
@@ -166,7 +168,13 @@ static void add_quoted(struct buffer *line, struct text text)
 /* nearshard takes no secret from a query, but clients put them there all the same. */
 static bool names_a_secret(struct text parameter)
 {
-    static const char *const endings[] = {"token", "signature", "secret", "password"};
+    static const char *const endings[] = {"token",  "signature", "sig",
+                                          "secret", "password",  "credential",
+                                          "apikey", "api_key",   "api-key"};
+    char decoded[LONGEST_FIELD + 1];
+    struct text plain;
+    if (text_percent_decode(parameter, decoded, &plain))
+        parameter = plain;
     for (size_t i = 0; i < COUNT_OF(endings); i++) {
         struct text ending = text_of(endings[i]);
         size_t start = parameter.length - min_u64(parameter.length, ending.length);
@@ -177,56 +185,104 @@ static bool names_a_secret(struct text parameter)
     return false;
 }
 
-static void add_target(struct buffer *line, struct text target)
+/* Keeps one byte more than a field shows, so that it is seen to be cut. */
+static struct text mask_secrets(struct text target, char shown[static LONGEST_FIELD + 1])
 {
-    char shown[LONGEST_FIELD + 1];
-    size_t length = min_u64(target.length, sizeof shown);
+    size_t length = min_u64(target.length, LONGEST_FIELD + 1);
     const char *query = length > 0 ? memchr(target.data, '?', length) : NULL;
-    if (!query) {
-        add_escaped(line, target);
-        return;
-    }
+    if (!query)
+        return target;
     memcpy(shown, target.data, length);
     struct text rest = {query + 1, length - (size_t)(query + 1 - target.data)};
     for (struct text value, name; text_split(&rest, '&', &value);)
         if (text_split(&value, '=', &name) && value.data && names_a_secret(name))
             memset(shown + (value.data - target.data), '*', value.length);
-    add_escaped(line, (struct text){shown, length});
+    return (struct text){shown, length};
 }
 
-static void add_time_and_client(struct buffer *line, const struct connection *connection)
-{
-    int64_t now = clock_wall_ms();
-    time_t second = (time_t)(now / 1000);
-    struct tm fields;
-    char stamp[32];
+/* What both formats say beyond the exchange's own fields. */
+struct entry {
     char client[ADDRESS_TEXT_SIZE];
-    strftime(stamp, sizeof stamp, "%Y-%m-%dT%H:%M:%S", gmtime_r(&second, &fields));
-    socket_address_format(&connection->client, client);
-    buffer_printf(line, "%s.%03dZ %s", stamp, (int)(now % 1000), client);
+    struct text target;
+    uint64_t micros;
+    const char *outcome;
+    struct {
+        const char *name;
+        struct text value;
+    } quoted[9];
+};
+
+static void end_as_text(struct buffer *line, const struct exchange *exchange,
+                        const struct entry *entry)
+{
+    buffer_printf(line, " %s \"", entry->client);
+    add_escaped(line, exchange->request.method_name);
+    buffer_append_text(line, TEXT(" "));
+    add_escaped(line, entry->target);
+    buffer_printf(line, " %s\" %03d %" PRIu64 " %" PRIu64 ".%06" PRIu64 " %s", exchange->version,
+                  exchange->status, exchange->delivered, entry->micros / 1000000,
+                  entry->micros % 1000000, entry->outcome);
+    for (size_t i = 0; i < COUNT_OF(entry->quoted); i++)
+        add_quoted(line, entry->quoted[i].value);
+    buffer_append_text(line, TEXT("\n"));
 }
 
-static void format_line(struct buffer *line, const struct exchange *exchange)
+static void add_member(struct buffer *line, const char *name, struct text value)
+{
+    char cut[LONGEST_FIELD + sizeof "..."];
+    if (value.length > LONGEST_FIELD) {
+        memcpy(mempcpy(cut, value.data, LONGEST_FIELD), "...", sizeof "...");
+        value = (struct text){cut, sizeof cut - 1};
+    }
+    log_add_member(line, name, value);
+}
+
+static void end_as_json(struct buffer *line, const struct exchange *exchange,
+                        const struct entry *entry)
+{
+    add_member(line, "client", text_of(entry->client));
+    add_member(line, "method", exchange->request.method_name);
+    add_member(line, "target", entry->target);
+    buffer_printf(line,
+                  ",\"protocol\":\"%s\",\"status\":%d,\"bytes\":%" PRIu64 ",\"seconds\":%" PRIu64
+                  ".%06" PRIu64 ",\"outcome\":\"%s\"",
+                  exchange->version, exchange->status, exchange->delivered, entry->micros / 1000000,
+                  entry->micros % 1000000, entry->outcome);
+    for (size_t i = 0; i < COUNT_OF(entry->quoted); i++)
+        add_member(line, entry->quoted[i].name, entry->quoted[i].value);
+    buffer_append_text(line, TEXT("}\n"));
+}
+
+static void format_line(struct buffer *line, enum log_format format,
+                        const struct exchange *exchange)
 {
     const struct request *request = &exchange->request;
-    const char *outcome = exchange->aborted    ? "aborted"
-                          : exchange->complete ? "complete"
-                                               : "closed";
-    uint64_t micros = (clock_ns() - exchange->began_ns) / 1000;
+    const struct fields *sent = &exchange->reply_fields;
+    struct reply_source source = exchange->source ? *exchange->source : (struct reply_source){0};
+    char shown[LONGEST_FIELD + 1];
+    struct entry entry = {
+        .target = mask_secrets(exchange->target, shown),
+        .micros = (clock_ns() - exchange->began_ns) / 1000,
+        .outcome = exchange->aborted    ? "aborted"
+                   : exchange->complete ? "complete"
+                                        : "closed",
+        .quoted = {{"cache_status", fields_find(sent, TEXT("cache-status"))},
+                   {"etag", fields_find(sent, TEXT("etag"))},
+                   {"range", request_header(request, TEXT("range"))},
+                   {"user_agent", request_header(request, TEXT("user-agent"))},
+                   {"request_id", request->trace.id},
+                   {"trace_id", trace_w3c_id(&request->trace)},
+                   {"object", source.object},
+                   {"version", source.etag},
+                   {"release", fields_find(sent, TEXT("nearshard-release"))}},
+    };
+    socket_address_format(&exchange->connection->client, entry.client);
 
-    add_time_and_client(line, exchange->connection);
-    buffer_append_text(line, TEXT(" \""));
-    add_escaped(line, request->method_name);
-    buffer_append_text(line, TEXT(" "));
-    add_target(line, exchange->target);
-    buffer_printf(line, " %s\" %03d %" PRIu64 " %" PRIu64 ".%06" PRIu64 " %s", exchange->version,
-                  exchange->status, exchange->delivered, micros / 1000000, micros % 1000000,
-                  outcome);
-    add_quoted(line, fields_find(&exchange->reply_fields, TEXT("cache-status")));
-    add_quoted(line, fields_find(&exchange->reply_fields, TEXT("etag")));
-    add_quoted(line, request_header(request, TEXT("range")));
-    add_quoted(line, request_header(request, TEXT("user-agent")));
-    buffer_append_text(line, TEXT("\n"));
+    log_begin_line(line, format, clock_wall_ms());
+    if (format == LOG_JSON)
+        end_as_json(line, exchange, &entry);
+    else
+        end_as_text(line, exchange, &entry);
 }
 
 void access_log_add(struct access_log *log, const struct exchange *exchange)
@@ -234,7 +290,7 @@ void access_log_add(struct access_log *log, const struct exchange *exchange)
     struct buffer *line = &exchange->connection->worker->log_line;
     line->length = 0;
     line->failed = false;
-    format_line(line, exchange);
+    format_line(line, log->format, exchange);
 
     pthread_mutex_lock(&log->lock);
     bool fits = !line->failed && log->waiting.length + line->length < MOST_WAITING;

@@ -8,7 +8,7 @@
 struct access_log;
 
 /* Borrows the path; "-" is standard output. On failure returns NULL and fills err. */
-struct access_log *access_log_open(const char *path, struct error *err);
+struct access_log *access_log_open(const char *path, enum log_format format, struct error *err);
 /* Any thread. On failure the old file stays in use. */
 bool access_log_reopen(struct access_log *log, struct error *err);
 /* Writes what is left, giving a file that takes nothing two seconds. Accepts NULL. */

@@ -46,6 +46,7 @@ struct exchange *exchange_create(struct connection *connection, const char *vers
                                   .began_ns = worker->now_ns,
                                   .free_at = exchange->memory,
                                   .free_end = exchange->memory + ARENA_SIZE};
+    exchange->request.trace.id = trace_make_id(&worker->request_serial, exchange->made_id);
     return exchange;
 }
 
@@ -316,18 +317,35 @@ static bool check_body_headers(struct exchange *exchange)
     return true;
 }
 
+static void adopt_trace(struct exchange *exchange)
+{
+    struct trace *trace = &exchange->request.trace;
+    struct text id = fields_find(&exchange->fields, TEXT("x-request-id"));
+    struct text parent = fields_find(&exchange->fields, TEXT("traceparent"));
+    if (id.data && trace_id_is_sane(id))
+        trace->id = id;
+    if (!parent.data || !trace_parent_is_valid(parent))
+        return;
+    trace->parent = parent;
+    struct text state = fields_find(&exchange->fields, TEXT("tracestate"));
+    char *room = state.data ? exchange_alloc(exchange, TRACE_STATE_MAX) : NULL;
+    if (room)
+        trace->state = trace_fit_state(state, room);
+}
+
 bool exchange_end_head(struct exchange *exchange)
 {
     if (exchange->refused)
         return false;
+    for (struct field *field = exchange->fields.first; field; field = field->next)
+        if (field->name.length > 0 && !join_repeats(exchange, field))
+            return false;
+    adopt_trace(exchange);
     if (exchange->connection->missed_tls)
         return exchange_refuse(exchange, 400, "This port speaks TLS; use https://");
     if (exchange->connection->admission == ADMITTED_REFUSED)
         return exchange_refuse(exchange, 503,
                                "This node has max_connections open; try again shortly");
-    for (struct field *field = exchange->fields.first; field; field = field->next)
-        if (field->name.length > 0 && !join_repeats(exchange, field))
-            return false;
     return split_target(exchange) && check_body_headers(exchange);
 }
 

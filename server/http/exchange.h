@@ -23,6 +23,10 @@ struct fields {
     size_t count;
 };
 
+struct reply_source {
+    struct text object, etag;
+};
+
 struct exchange {
     struct request request;
     struct connection *connection;
@@ -36,6 +40,7 @@ struct exchange {
     struct text target;
     struct fields fields;
     size_t head_size;
+    char made_id[TRACE_MADE_ID_LENGTH];
     char *body;
     size_t body_capacity;
     uint64_t body_expected; /* Or LENGTH_UNKNOWN. */
@@ -51,6 +56,7 @@ struct exchange {
     uint64_t length;           /* To announce, or LENGTH_UNKNOWN. */
     uint64_t left;             /* To send, or LENGTH_UNKNOWN. */
     uint64_t delivered;
+    const struct reply_source *source; /* Only for the access log; or NULL. */
     struct span held;
     struct producer *producer;
     struct reader *rereader; /* In place of `held`, once a slow client has had to give that up. */

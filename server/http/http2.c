@@ -328,9 +328,12 @@ static int queue_frame(nghttp2_session *session, nghttp2_frame *frame, const uin
 }
 
 /* Indexing these would only push the values that do repeat out of the HPACK table. nghttp2
- * already leaves out ETag, Age and Content-Length. */
-static bool differs_per_object(struct text name)
+ * already leaves out ETag, Age and Content-Length. A connection's first request id is indexed, so
+ * that later ones can refer to its name. */
+static bool seldom_repeats(const struct exchange *exchange, struct text name)
 {
+    if (text_equals(name, TEXT("x-request-id")))
+        return exchange->stream.id > 1;
     return text_equals(name, TEXT("last-modified")) || text_equals(name, TEXT("content-range")) ||
            text_equals(name, TEXT("expires")) || text_equals(name, TEXT("content-disposition"));
 }
@@ -355,7 +358,7 @@ static void submit_reply(nghttp2_session *session, struct exchange *exchange)
         pairs[count++] =
             pair_of(field->name, field->value,
                     NGHTTP2_NV_FLAG_NO_COPY_VALUE |
-                        (differs_per_object(field->name) ? NGHTTP2_NV_FLAG_NO_INDEX : 0));
+                        (seldom_repeats(exchange, field->name) ? NGHTTP2_NV_FLAG_NO_INDEX : 0));
 
     if (has_long_reply(exchange))
         set_urgency(connection, exchange->stream.id, URGENCY_OF_BULK);

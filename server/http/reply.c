@@ -106,11 +106,30 @@ void reply_clear_headers(struct request *request)
     if (exchange->kept_fields.last)
         exchange->kept_fields.last->next = NULL;
     exchange->damaged = false;
+    exchange->source = NULL;
 }
 
 void reply_keep_headers(struct request *request)
 {
     exchange_of(request)->kept_fields = exchange_of(request)->reply_fields;
+}
+
+void reply_note_source(struct request *request, struct text origin, struct text path,
+                       struct text etag)
+{
+    struct exchange *exchange = exchange_of(request);
+    if (!exchange->connection->worker->site->access_log)
+        return;
+    size_t length = origin.length + 1 + path.length;
+    struct reply_source *source = exchange_alloc(exchange, sizeof *source + length + etag.length);
+    exchange->source = source;
+    if (!source)
+        return;
+    char *at = (char *)(source + 1);
+    *source = (struct reply_source){.object = {at, length}};
+    at = mempcpy(mempcpy(mempcpy(at, origin.data, origin.length), "/", 1), path.data, path.length);
+    if (etag.data)
+        source->etag = (struct text){memcpy(at, etag.data, etag.length), etag.length};
 }
 
 bool reply_is_private(const struct request *request)
@@ -269,6 +288,7 @@ bool exchange_seal_head(struct exchange *exchange)
                      text_from_u64(exchange->length, digits));
     reply_header(&exchange->request, TEXT("date"), worker_date(exchange->connection->worker));
     add_static_header(exchange, TEXT("server"), TEXT("nearshard"));
+    add_static_header(exchange, TEXT("x-request-id"), exchange->request.trace.id);
     if (exchange->damaged)
         abort_reply(exchange);
     return !exchange->damaged;
@@ -299,7 +319,8 @@ static enum flow reread(struct exchange *exchange, size_t limit, struct span *ou
     struct error err;
     enum flow flow = reader_next(exchange->rereader, limit, out, &err);
     if (flow == FLOW_ERROR)
-        log_warn("reply to a slow client cut short: %s", err.message);
+        log_for(&exchange->request.trace, LOG_WARN, "reply to a slow client cut short: %s",
+                err.message);
     return flow;
 }
 

@@ -10,7 +10,7 @@
 
 #include "base/loop.h"
 #include "base/span.h"
-#include "base/text.h"
+#include "base/trace.h"
 #include "cache/wake.h"
 
 #define REPLY_LENGTH_UNKNOWN UINT64_MAX
@@ -40,6 +40,7 @@ struct request {
     struct text path;  /* Starts with '/'; not decoded. */
     struct text query; /* After the '?'; not decoded; absent if there is none. */
     struct text body;
+    struct trace trace;           /* Always has an id. */
     struct clearance *clearances; /* For routes; starts as NULL. */
 
     /* Routes set these before they reply, for the metrics. */
@@ -69,12 +70,16 @@ void *request_alloc(struct request *request, size_t size);
 void request_on_close(struct request *request, void (*cleanup)(void *state), void *state);
 
 /* Adds a header to the coming reply. The name is lower-case and static; the value is copied, with
- * control characters replaced. Date, Server and framing headers are added for every reply. If
- * memory runs out, the reply is aborted rather than sent without the header. */
+ * control characters replaced. Date, Server, X-Request-Id and framing headers are added for every
+ * reply. If memory runs out, the reply is aborted rather than sent without the header. */
 void reply_header(struct request *request, struct text name, struct text value);
 /* Forgets the headers added so far, but for those before a call to reply_keep_headers(). */
 void reply_clear_headers(struct request *request);
 void reply_keep_headers(struct request *request);
+/* Tells the access log, if there is one, which object the reply is made from. Copies the texts; the
+ * ETag may be absent. It is forgotten with the headers. */
+void reply_note_source(struct request *request, struct text origin, struct text path,
+                       struct text etag);
 
 /* Whatever the reply turns out to be, its Cache-Control will say `private`, and nothing that lets a
  * shared cache keep it. Nothing undoes this. */

@@ -207,7 +207,7 @@ static bool set_up(struct server *server, const struct settings *settings, struc
     if (!listeners_open(&server->listeners, settings, err))
         return false;
     if (settings->access_log) {
-        server->site.access_log = access_log_open(settings->access_log, err);
+        server->site.access_log = access_log_open(settings->access_log, settings->log_format, err);
         if (!server->site.access_log)
             return false;
     }

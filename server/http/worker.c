@@ -1,7 +1,9 @@
 #include "server/http/worker.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/random.h>
 
 #include "base/metrics.h"
 #include "server/http/connection.h"
@@ -90,6 +92,11 @@ struct worker *worker_create(struct site *site, size_t number, struct error *err
     struct worker *worker = calloc(1, sizeof *worker);
     if (!worker) {
         error_no_memory(err);
+        return NULL;
+    }
+    if (getrandom(&worker->request_serial, sizeof worker->request_serial, 0) < 0) {
+        error_errno(err, errno, "get random bytes for request ids");
+        free(worker);
         return NULL;
     }
     worker->site = site;

@@ -58,6 +58,7 @@ struct worker {
     size_t spare_output_count;
     struct splicer splicer;
     struct buffer log_line;
+    uint64_t request_serial;
     int64_t date_second;
     char date[HTTP_DATE_SIZE];
     char received[READ_SIZE];

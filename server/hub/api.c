@@ -202,7 +202,8 @@ static bool start_reading(struct call *call, struct version *version, struct err
 {
     struct byte_range all = {0, version_size(version)};
     struct read_options options = {.wake = {call->request->loop, advance, call},
-                                   .priority = PRIORITY_URGENT};
+                                   .priority = PRIORITY_URGENT,
+                                   .trace = &call->request->trace};
     if (all.length == 0 || all.length > HUB_DOCUMENT_MAX)
         return error_set(err, ERROR_UPSTREAM, "the Hub's reply is empty, or over 64 MiB");
     uint8_t *into = cache_alloc_span(call->node->cache, all.length, &call->document, err);

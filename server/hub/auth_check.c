@@ -1,11 +1,14 @@
 #include "server/hub/auth_check.h"
 
+#include <stdlib.h>
+
 #include "base/secret.h"
 
 bool auth_check_open(struct auth_check *check, const struct origin_settings *hub,
-                     const struct hub_name *name, struct text token)
+                     const struct hub_name *name, struct text token, const struct trace *trace)
 {
     check->hub = hub;
+    check->trace = trace_clone(trace);
     buffer_printf(&check->url, "%s/", hub->endpoint);
     hub_name_append_target(&check->url, &(struct hub_name){.kind = HUB_AUTH_CHECK,
                                                            .type = name->type,
@@ -83,6 +86,7 @@ static bool send_question(struct auth_check *check, struct error *err)
     if (hub->ca_file && curl_easy_setopt(transfer->easy, CURLOPT_CAINFO, hub->ca_file) != CURLE_OK)
         return error_no_memory(err);
     transfer_add_header(transfer, "Authorization: Bearer %s", check->token.data);
+    transfer_add_trace(transfer, check->trace);
     return transfer_start(transfer, err);
 }
 
@@ -99,4 +103,5 @@ void auth_check_close(struct auth_check *check)
     transfer_close(&check->transfer);
     buffer_free(&check->url);
     secret_free(&check->token);
+    free(check->trace);
 }

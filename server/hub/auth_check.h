@@ -14,15 +14,16 @@ struct auth_check {
 
     const struct origin_settings *hub;
     struct buffer url, token;
+    struct trace *trace;
     struct transfers *transfers;
     struct transfer transfer;
     unsigned redirects;
 };
 
-/* Any thread. Copies the token, and of `name` the repository. False if memory runs out. End with
- * auth_check_close() in any case. */
+/* Any thread. Copies the token, the trace, and of `name` the repository. False if memory runs out.
+ * End with auth_check_close() in any case. */
 bool auth_check_open(struct auth_check *check, const struct origin_settings *hub,
-                     const struct hub_name *name, struct text token);
+                     const struct hub_name *name, struct text token, const struct trace *trace);
 /* For the loop of `transfers`, where `done` is called, maybe from within this call. */
 void auth_check_start(struct auth_check *check, struct transfers *transfers);
 /* For that loop too, once started. Nothing is called afterwards. */

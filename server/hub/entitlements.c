@@ -182,7 +182,8 @@ static bool start_check(const struct entitlement *question, struct entry *entry)
         return false;
     *check = (struct check){
         .question.done = on_verdict, .start.run = run_check, .table = table, .entry = entry};
-    if (!auth_check_open(&check->question, question->hub, &question->name, question->token)) {
+    if (!auth_check_open(&check->question, question->hub, &question->name, question->token,
+                         question->trace)) {
         free_check(check);
         return false;
     }

@@ -26,6 +26,7 @@ struct entitlement {
     struct hub_name name;
     struct text token;
     struct wake wake;
+    const struct trace *trace;
 
     struct key key;
     bool has_key, has_waited, is_impatient;

@@ -111,7 +111,8 @@ static void begin(struct guard *guard)
                                               .hub = guard->current->origin->settings,
                                               .name = guard->current->name,
                                               .token = has_token ? token : (struct text){0},
-                                              .wake = guard->wake};
+                                              .wake = guard->wake,
+                                              .trace = &guard->request->trace};
     guard->step =
         has_token && entitlement_is_known(&guard->entitlement) ? STEP_IS_ENTITLED : STEP_IS_PUBLIC;
 }

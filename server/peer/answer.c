@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "cache/origin/origin.h"
 #include "server/cluster/cluster.h"
 
 #define BEAT_MOST_MS 250
@@ -170,8 +171,10 @@ void answer_request(struct node *node, struct request *request, const struct ans
 struct version *answer_read_version(struct answer *answer, struct decoder *in, struct error *err)
 {
     struct version_spec spec;
-    if (version_decode(answer->node->cache, in, &spec, err))
-        return version_open(&spec, true, err);
-    err->kind = ERROR_INVALID; /* A strange origin says nothing about the object. */
-    return NULL;
+    if (!version_decode(answer->node->cache, in, &spec, err)) {
+        err->kind = ERROR_INVALID; /* A strange origin says nothing about the object. */
+        return NULL;
+    }
+    reply_note_source(answer->request, spec.origin->name, spec.path, (struct text){0});
+    return version_open(&spec, true, err);
 }

@@ -71,6 +71,7 @@ static bool begin(struct answer *answer, struct decoder *in, struct error *err)
     if (!bytes->version)
         return false;
     bytes->options.wake = answer->wake;
+    bytes->options.trace = &answer->request->trace;
     bytes->options.priority = (enum priority)min_u64(decode_u64(in), PRIORITY_BACKGROUND);
     uint64_t kind = decode_u64(in);
     bytes->options.reach = kind == READ_QUESTION ? REACH_CACHE : REACH_ORIGIN;
@@ -104,7 +105,8 @@ static void note_missing(struct bytes_answer *bytes, struct byte_range range)
     if (range.offset < version->size &&
         peers->custody(peers, version->origin, version->path,
                        version_placed_block(version, range.offset)) == CUSTODY_REPLICA)
-        prefetch_range(version, range.offset, min_u64(range.length, version->size - range.offset));
+        prefetch_range(version, range.offset, min_u64(range.length, version->size - range.offset),
+                       bytes->options.trace);
 }
 
 static enum flow next_of_range(struct bytes_answer *bytes, struct error *err)

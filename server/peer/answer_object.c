@@ -14,8 +14,10 @@ static bool begin(struct answer *answer, struct decoder *in, struct error *err)
     struct text name = decode_text(in);
     struct text identity = decode_text(in);
     struct text path = decode_text(in);
-    struct resolve_options options = {
-        .wake = answer->wake, .reach = REACH_ORIGIN, .via = decode_text(in)};
+    struct resolve_options options = {.wake = answer->wake,
+                                      .reach = REACH_ORIGIN,
+                                      .via = decode_text(in),
+                                      .trace = &answer->request->trace};
     options.age_limit = (int64_t)decode_u64(in);
     struct origin *origin = cache_origin(cache, name);
     if (in->failed || !origin || !text_equals(identity, key_text(origin_identity(origin))))
@@ -37,6 +39,7 @@ static enum flow next(struct answer *answer, struct error *err)
     if (flow != FLOW_END)
         return flow;
     const struct object *object = resolve_object(resolve);
+    reply_note_object(answer->request, object);
     struct buffer payload = {0};
     if (object->version->storable)
         object_encode(object, clock_wall_ms(), &payload);

@@ -51,10 +51,11 @@ static bool begin(struct answer *answer, struct decoder *in, struct error *err)
     if (!take_object(pull, in, err))
         return false;
     if (!waits) {
-        prefetch_range(pull->version, pull->offset, length);
+        prefetch_range(pull->version, pull->offset, length, &answer->request->trace);
         return true;
     }
-    struct read_options options = {answer->wake, PRIORITY_BACKGROUND, REACH_ORIGIN};
+    struct read_options options = {answer->wake, PRIORITY_BACKGROUND, REACH_ORIGIN,
+                                   &answer->request->trace};
     pull->reader = reader_open(pull->version, pull->offset, length, &options, err);
     return pull->reader != NULL;
 }

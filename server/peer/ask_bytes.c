@@ -149,7 +149,7 @@ static struct read_call *find_or_create(struct peers *peers, struct list *drafts
     struct read_call *read = calloc(1, sizeof *read);
     if (!read)
         return NULL;
-    peer_call_init(&read->call, &ops, peers, stop.member, lane, "/v1/peer/read");
+    peer_call_init(&read->call, &ops, peers, stop.member, lane, "/v1/peer/read", fill->trace);
     read->version = version_retain(fill->version);
     read->is_bulk = is_bulk;
     list_append(drafts, &read->link);

@@ -85,7 +85,7 @@ static void ask_from(struct peers *peers, struct lookup *lookup, size_t step)
     asked->lookup = lookup;
     asked->step = step;
     peer_call_init(&asked->call, &ops, peers, itinerary.stops[step].member, CALL_LOOK_UP,
-                   "/v1/peer/look-up");
+                   "/v1/peer/look-up", lookup->trace);
     struct buffer *body = &asked->call.body;
     encode_text(body, lookup->origin->name);
     encode_text(body, key_text(origin_identity(lookup->origin)));

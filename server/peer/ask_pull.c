@@ -6,9 +6,10 @@
 
 void pull_call_init(struct peer_call *call, const struct peer_call_ops *ops, struct peers *peers,
                     struct member *member, const struct version *version,
-                    const struct object *object, uint64_t offset, uint64_t length, bool waits)
+                    const struct object *object, uint64_t offset, uint64_t length, bool waits,
+                    const struct trace *trace)
 {
-    peer_call_init(call, ops, peers, member, CALL_PULL, "/v1/peer/pull");
+    peer_call_init(call, ops, peers, member, CALL_PULL, "/v1/peer/pull", trace);
     version_encode(version, &call->body);
     encode_u64(&call->body, offset);
     encode_u64(&call->body, length);
@@ -25,7 +26,7 @@ static void forget(struct peer_call *call, enum call_outcome outcome, const stru
 }
 
 void ask_owners_to_pull(struct peers *peers, struct version *version, uint64_t offset,
-                        uint64_t length)
+                        uint64_t length, const struct trace *trace)
 {
     static const struct peer_call_ops ops = {.end = forget};
     struct view *view = cluster_view(peers->cluster);
@@ -46,7 +47,8 @@ void ask_owners_to_pull(struct peers *peers, struct version *version, uint64_t o
         bool is_asked = !members[i]->is_self && member_can_serve(members[i], &place);
         struct peer_call *call = is_asked ? malloc(sizeof *call) : NULL;
         if (call) {
-            pull_call_init(call, &ops, peers, members[i], version, object, offset, length, false);
+            pull_call_init(call, &ops, peers, members[i], version, object, offset, length, false,
+                           trace);
             peer_call_post(call);
         }
     }

@@ -22,9 +22,10 @@ void relays_close(struct peers *peers);
  * note of `object` if that is not NULL. With `waits`, its result says that the range is stored. */
 void pull_call_init(struct peer_call *call, const struct peer_call_ops *ops, struct peers *peers,
                     struct member *member, const struct version *version,
-                    const struct object *object, uint64_t offset, uint64_t length, bool waits);
+                    const struct object *object, uint64_t offset, uint64_t length, bool waits,
+                    const struct trace *trace);
 /* Any thread. Sends that to the range's other owners, and does not wait. */
 void ask_owners_to_pull(struct peers *peers, struct version *version, uint64_t offset,
-                        uint64_t length);
+                        uint64_t length, const struct trace *trace);
 
 #endif

@@ -81,6 +81,7 @@ static void end(struct peer_call *call, enum call_outcome outcome)
     transfer_close(&call->transfer);
     buffer_free(&call->body);
     buffer_free(&call->frame);
+    free(call->trace);
     struct error failure = call->failure;
     call->ops->end(call, outcome, outcome == CALL_DONE ? NULL : &failure);
     member_release(member);
@@ -90,7 +91,7 @@ static void blame_member(struct peer_call *call)
 {
     error_wrap(&call->failure, "peer %s", call->member->id);
     if (member_is_up(call->member))
-        log_warn("passing over %s", call->failure.message);
+        log_for(call->trace, LOG_WARN, "passing over %s", call->failure.message);
     member_report_failure(call->member);
     end(call, CALL_BROKEN);
 }
@@ -182,10 +183,12 @@ static bool connect_call(struct peer_call *call)
     call->transfer = (struct transfer){.on_body = on_body, .on_done = on_done};
     if (is_for_a_read(call))
         metric_add(call->lane == CALL_QUESTION ? METRIC_PEER_QUESTIONS : METRIC_PEER_REQUESTS, 1);
-    return cluster_open_transfer(peers->cluster, call->member, &call->transfer, peers->transfers,
-                                 call->target, buffer_text(&call->body), &call->series.proof,
-                                 &call->failure) &&
-           transfer_start(&call->transfer, &call->failure);
+    if (!cluster_open_transfer(peers->cluster, call->member, &call->transfer, peers->transfers,
+                               call->target, buffer_text(&call->body), &call->series.proof,
+                               &call->failure))
+        return false;
+    transfer_add_trace(&call->transfer, call->trace);
+    return transfer_start(&call->transfer, &call->failure);
 }
 
 /* Puts the call in the queue for its priority, unless it is there. */
@@ -260,13 +263,15 @@ static void tick(struct timer *timer)
 }
 
 void peer_call_init(struct peer_call *call, const struct peer_call_ops *ops, struct peers *peers,
-                    struct member *member, enum call_lane lane, const char *target)
+                    struct member *member, enum call_lane lane, const char *target,
+                    const struct trace *trace)
 {
     *call = (struct peer_call){.ops = ops,
                                .peers = peers,
                                .member = member_retain(member),
                                .lane = lane,
-                               .target = target};
+                               .target = target,
+                               .trace = trace_clone(trace)};
     request_encode_start(peers->settings->peer_timeout, &call->body);
 }
 

@@ -47,6 +47,7 @@ struct peer_call {
     enum call_lane lane;
     const char *target;
     struct buffer body; /* The owner appends to it before starting. */
+    struct trace *trace;
 
     struct list link, queue_link;
     enum priority priority; /* That it is queued at, or got its connection at. */
@@ -61,9 +62,10 @@ struct peer_call {
     struct error failure;
 };
 
-/* Any thread. Retains the member; `target` is static. */
+/* Any thread. Retains the member; `target` is static; copies the trace, which may be NULL. */
 void peer_call_init(struct peer_call *call, const struct peer_call_ops *ops, struct peers *peers,
-                    struct member *member, enum call_lane lane, const char *target);
+                    struct member *member, enum call_lane lane, const char *target,
+                    const struct trace *trace);
 /* `end` may be called before this returns. */
 void peer_call_start(struct peer_call *call);
 /* Any thread. Starts it on the peers' loop. */

@@ -111,7 +111,7 @@ static void hand_to(struct pass *pass, struct member *member, uint64_t offset, u
         return;
     }
     pull_call_init(&pull->call, &ops, drain->peers, member, pass->version,
-                   offset < BLOCK_SIZE ? pass->object : NULL, offset, length, true);
+                   offset < BLOCK_SIZE ? pass->object : NULL, offset, length, true, NULL);
     pull->drain = drain;
     pull->length = length;
     peer_call_post(&pull->call);

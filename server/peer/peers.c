@@ -60,9 +60,9 @@ static double share(struct peer_source *source)
 }
 
 static void spread(struct peer_source *source, struct version *version, uint64_t offset,
-                   uint64_t length)
+                   uint64_t length, const struct trace *trace)
 {
-    ask_owners_to_pull(peers_of(source), version, offset, length);
+    ask_owners_to_pull(peers_of(source), version, offset, length, trace);
 }
 
 static void stop(struct peer_source *source)

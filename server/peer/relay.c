@@ -55,7 +55,8 @@ void relay_fill(struct peers *peers, struct fill *fill)
 {
     struct error err;
     struct relay *relay = calloc(1, sizeof *relay);
-    struct read_options options = {{peers->loop, copy_more, relay}, fill->priority, REACH_ORIGIN};
+    struct read_options options = {
+        {peers->loop, copy_more, relay}, fill->priority, REACH_ORIGIN, fill->trace};
     if (relay)
         relay->reader =
             reader_open(fill->version, fill->position, fill->end - fill->position, &options, &err);

@@ -58,6 +58,14 @@ struct document *document_retain(struct document *document)
     return document;
 }
 
+struct text document_request_id(enum document_kind kind, const char *name,
+                                char out[static TRACE_ID_MAX + 1])
+{
+    char *at = stpcpy(out, kind == DOCUMENT_JOB ? "job-" : "release-");
+    *(char *)mempcpy(at, name, strnlen(name, TRACE_ID_MAX - (size_t)(at - out))) = '\0';
+    return text_of(out);
+}
+
 void document_release(struct document *document)
 {
     if (document)

@@ -8,6 +8,7 @@
 #include "base/buffer.h"
 #include "base/error.h"
 #include "base/ref.h"
+#include "base/trace.h"
 #include "cache/key.h"
 
 #define DOCUMENT_NAME_MAX 128
@@ -66,6 +67,10 @@ bool document_check_name(struct text name, struct error *err);
 const char *document_kind_name(enum document_kind kind);
 
 struct document *document_retain(struct document *document);
+/* The id that reads for a job or a release carry. */
+struct text document_request_id(enum document_kind kind, const char *name,
+                                char out[static TRACE_ID_MAX + 1]);
+
 /* These two accept NULL. */
 void document_release(struct document *document);
 void documents_release(struct documents *documents);

@@ -4,6 +4,7 @@
 #ifndef SERVER_ROLLOUT_KEEPER_H
 #define SERVER_ROLLOUT_KEEPER_H
 
+#include "server/rollout/document.h"
 #include "server/rollout/plan.h"
 
 struct keeper;
@@ -14,13 +15,14 @@ struct keeper *keeper_open(struct node *node, struct error *err);
 /* Before the cache closes. Pins stay on disk. Blocks. Accepts NULL. */
 void keeper_close(struct keeper *keeper);
 
-/* Replaces the plans that this node should hold, and does not wait. Retains them; plans with one id
- * count once. The first call also drops the pins that an earlier process left for any other plan,
- * so do not make it before the plans are known. False, changing nothing, if memory runs out.
+/* Makes these documents' plans the ones that this node should hold, and does not wait. Retains the
+ * plans; those with one id count once. The first call also drops the pins that an earlier process
+ * left for any other plan, so do not make it before the plans are known. False, changing nothing,
+ * if memory runs out.
  *
  * A plan that is not pinned is safe from eviction too while it is listed, but not over a restart,
  * and it may fill the disk: withdraw it when its job has ended. */
-bool keeper_set_plans(struct keeper *keeper, struct plan *const *plans, size_t count);
+bool keeper_set_plans(struct keeper *keeper, const struct documents *documents);
 
 /* Whether this node has verified its whole share of the plan. Does not block. */
 bool keeper_holds(struct keeper *keeper, const struct key *id);

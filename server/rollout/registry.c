@@ -49,16 +49,8 @@ bool registry_is_ready(const struct registry *registry)
 /* From here to replace(), hold `adopting`. */
 static void hand_plans_to_keeper(struct registry *registry)
 {
-    if (!registry->is_whole)
-        return;
-    const struct documents *documents = registry->documents;
-    struct plan **plans = calloc(documents->count + 1, sizeof(struct plan *));
-    size_t count = 0;
-    for (size_t i = 0; plans && i < documents->count; i++)
-        if (documents->items[i]->plan)
-            plans[count++] = documents->items[i]->plan;
-    registry->owes_plans = !plans || !keeper_set_plans(registry->node->keeper, plans, count);
-    free(plans);
+    if (registry->is_whole)
+        registry->owes_plans = !keeper_set_plans(registry->node->keeper, registry->documents);
 }
 
 static void publish(struct registry *registry, struct documents *documents)

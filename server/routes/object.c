@@ -169,7 +169,8 @@ static struct read_options read_options_for(struct download *download)
     bool is_small = version_size(download->object->version) <= SMALL_OBJECT_SIZE;
     return (struct read_options){.wake = {download->request->loop, advance, download},
                                  .priority = is_small ? PRIORITY_URGENT : PRIORITY_BULK,
-                                 .reach = REACH_ANYWHERE};
+                                 .reach = REACH_ANYWHERE,
+                                 .trace = &download->request->trace};
 }
 
 static enum flow select_bytes(struct download *download, int status,

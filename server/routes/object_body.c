@@ -119,8 +119,9 @@ static enum flow pull(struct producer *producer, size_t limit, struct span *out)
     struct error err;
     enum flow flow = next_bytes(body, limit, out, &err);
     if (flow == FLOW_ERROR)
-        log_warn("reply for %.*s cut short: %s", (int)min_u64(body->request->path.length, 1000),
-                 body->request->path.data, err.message);
+        log_for(&body->request->trace, LOG_WARN, "reply for %.*s cut short: %s",
+                (int)min_u64(body->request->path.length, 1000), body->request->path.data,
+                err.message);
     return flow;
 }
 

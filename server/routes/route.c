@@ -82,6 +82,7 @@ struct resolve_options route_resolve_options(struct request *request, void (*wak
         .reach = REACH_ANYWHERE,
         .age_limit = cache_control.data ? freshness_request_limit(cache_control) : INT64_MAX,
         .via = request_header(request, TEXT("via")),
+        .trace = &request->trace,
     };
 }
 
@@ -117,6 +118,12 @@ static char *put(char *at, struct text text)
     return mempcpy(at, text.data, text.length);
 }
 
+void reply_note_object(struct request *request, const struct object *object)
+{
+    reply_note_source(request, version_origin(object->version)->name, object->path,
+                      object->headers[OBJECT_ETAG]);
+}
+
 void reply_cache_status(struct request *request, const struct resolve *resolve, enum tier tier)
 {
     static const char *const tier_names[] = {"ram", "disk", "peer", "origin"};
@@ -128,6 +135,7 @@ void reply_cache_status(struct request *request, const struct resolve *resolve, 
     bool is_renewed = version_origin(resolve_object(resolve)->version)->settings->cache_control;
     reply_header(request, TEXT("age"),
                  text_from_u64(is_renewed ? 0 : (uint64_t)age / SECOND_MS, digits));
+    reply_note_object(request, resolve_object(resolve));
 
     if (resolution == RESOLVED_FETCHED && tier < resolve_tier(resolve))
         tier = resolve_tier(resolve);
@@ -171,8 +179,8 @@ void reply_begin_error(struct request *request, int status, const char *cause)
     if (status == 503)
         reply_header(request, TEXT("retry-after"), TEXT("1"));
     if (status >= 500)
-        log_warn("%d for %.*s: %s", status, (int)min_u64(request->path.length, 1000),
-                 request->path.data, cause);
+        log_for(&request->trace, LOG_WARN, "%d for %.*s: %s", status,
+                (int)min_u64(request->path.length, 1000), request->path.data, cause);
 }
 
 void reply_problem(struct request *request, const struct error *err)

@@ -24,7 +24,7 @@ bool route_target(struct node *node, struct request *request, struct text rest,
 enum flow route_next_parameter(struct request *request, struct text *rest, struct text *name,
                                struct text *value, struct error *err);
 
-/* Options that follow the request's Cache-Control and Via. */
+/* Options that follow the request's Cache-Control, Via and trace. */
 struct resolve_options route_resolve_options(struct request *request, void (*wake)(void *),
                                              void *state);
 
@@ -43,7 +43,9 @@ int route_error_status(const struct error *err);
 /* Starts an error reply: drops the headers added so far, and logs the cause of a 5xx. */
 void reply_begin_error(struct request *request, int status, const char *cause);
 
-/* Adds Age and Cache-Status. */
+/* As reply_note_source(). */
+void reply_note_object(struct request *request, const struct object *object);
+/* Adds Age and Cache-Status, and notes the object. */
 void reply_cache_status(struct request *request, const struct resolve *resolve, enum tier tier);
 
 /* Both call reply_begin_error(), and send RFC 9457 problem JSON. */

@@ -117,6 +117,7 @@ void table_reply_layout(struct table_request *table, const struct header *holder
     reply_header(request, TEXT("nearshard-dtype"), text_of(dtype->name));
     reply_header(request, TEXT("nearshard-shape"), (struct text){list, (size_t)(at - list)});
     reply_header(request, TEXT("nearshard-file-etag"), headers_of(holder)[OBJECT_ETAG]);
+    reply_note_object(request, resolve_object(header_resolve(holder)));
 }
 
 bool table_request_recover(struct table_request *table, struct error *err)

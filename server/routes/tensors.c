@@ -98,8 +98,9 @@ static enum flow pull(struct producer *producer, size_t limit, struct span *out)
                                                               limit, out, &err)
                                        : slice_reader_next(tensors->reader, limit, out, &err);
     if (flow == FLOW_ERROR)
-        log_warn("aborted tensor '%.200s' of %.*s: %s", tensors->found.tensor->name.data,
-                 TEXT_ARGS(tensors->table.model.target.path), err.message);
+        log_for(&tensors->table.request->trace, LOG_WARN, "aborted tensor '%.200s' of %.*s: %s",
+                tensors->found.tensor->name.data, TEXT_ARGS(tensors->table.model.target.path),
+                err.message);
     return flow;
 }
 

@@ -21,6 +21,7 @@ struct page_work {
     struct node *node;
     struct list_page page;
     struct cancel abandoned;
+    struct trace *trace;
     struct origin *origin;       /* Either this, */
     struct documents *documents; /* or these two. */
     struct release_rights rights;
@@ -65,6 +66,7 @@ static void destroy(struct offload *offload)
     document_release(work->rights.admitted);
     documents_release(work->documents);
     list_page_free(&work->page);
+    free(work->trace);
     free(work);
 }
 
@@ -141,6 +143,7 @@ static bool start(struct node *node, struct request *request, struct origin *ori
         destroy(&work->offload);
         return false;
     }
+    work->page.listing.trace = work->trace = trace_clone(&request->trace);
     *self = (struct page_request){request, &work->offload};
     request_on_close(request, close_request, self);
     offload_start(self->offload, node, (struct wake){request->loop, reply_when_done, self},

@@ -270,7 +270,10 @@ struct header *header_adopt(struct node *node, struct resolve *resolve,
     }
     *header = (struct header){
         .node = node,
-        .options = {.wake = options->wake, .priority = PRIORITY_URGENT, .reach = options->reach},
+        .options = {.wake = options->wake,
+                    .priority = PRIORITY_URGENT,
+                    .reach = options->reach,
+                    .trace = options->trace},
         .resolve = resolve,
         .wakeup.run = on_wakeup,
     };

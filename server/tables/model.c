@@ -178,8 +178,10 @@ bool model_can_share(struct text path)
 
 struct read_options model_read_options(const struct model *model, enum priority priority)
 {
-    return (struct read_options){
-        .wake = model->options.wake, .priority = priority, .reach = model->options.reach};
+    return (struct read_options){.wake = model->options.wake,
+                                 .priority = priority,
+                                 .reach = model->options.reach,
+                                 .trace = model->options.trace};
 }
 
 bool model_key_index(const struct located_tensor *found, struct key_index *index, struct error *err)

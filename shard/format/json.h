@@ -3,9 +3,8 @@
 #define SHARD_FORMAT_JSON_H
 
 #include "base/json_scan.h"
+#include "base/json_string.h"
 
-/* Quotes and escapes. Invalid UTF-8 becomes U+FFFD. */
-void json_write_string(struct buffer *out, struct text text);
 void json_write_u64(struct buffer *out, uint64_t value);
 /* With enough digits to read back exactly as a float, if `single`, or else as a double. JSON lacks
  * non-finite numbers, so they become the strings "NaN", "Infinity" and "-Infinity". */

@@ -4,35 +4,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-static void write_escape(struct buffer *out, unsigned char c)
-{
-    if (c == '"' || c == '\\')
-        buffer_append(out, (char[]){'\\', (char)c}, 2);
-    else
-        buffer_printf(out, "\\u%04x", c < 0x80 ? c : 0xfffdU);
-}
-
-void json_write_string(struct buffer *out, struct text text)
-{
-    size_t written = 0;
-    buffer_append(out, "\"", 1);
-    for (size_t i = 0; i < text.length;) {
-        unsigned char c = (unsigned char)text.data[i];
-        size_t length = c >= ' ' && c != '"' && c != '\\' && c != 0x7f;
-        if (c >= 0x80)
-            length = text_utf8_length((struct text){text.data + i, text.length - i});
-        i += length;
-        if (length == 0) {
-            buffer_append(out, text.data + written, i - written);
-            write_escape(out, c);
-            written = ++i;
-        }
-    }
-    if (written < text.length)
-        buffer_append(out, text.data + written, text.length - written);
-    buffer_append(out, "\"", 1);
-}
-
 void json_write_u64(struct buffer *out, uint64_t value)
 {
     char digits[20];

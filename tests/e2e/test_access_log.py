@@ -12,7 +12,9 @@ from support.wire import Http1, Http2, request
 LINE = re.compile(
     r'\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z 127\.0\.0\.1:\d+ "(?P<request>[^"]*)" '
     r"(?P<status>\d{3}) (?P<bytes>\d+) \d+\.\d{6} (?P<outcome>\w+) "
-    r'"(?P<cache>[^"]*)" "(?P<etag>[^"]*)" "(?P<range>[^"]*)" "(?P<agent>[^"]*)"'
+    r'"(?P<cache>[^"]*)" "(?P<etag>[^"]*)" "(?P<range>[^"]*)" "(?P<agent>[^"]*)" '
+    r'"(?P<id>[^"]*)" "(?P<trace>[^"]*)" "(?P<object>[^"]*)" "(?P<version>[^"]*)" '
+    r'"(?P<release>[^"]*)"'
 )
 
 
@@ -41,6 +43,11 @@ def test_a_line_says_what_was_asked_and_sent(start_node, origin, path):
             "etag": r"\x22one\x22",
             "range": "bytes=2-5",
             "agent": "test/1",
+            "id": reply.headers["x-request-id"],
+            "trace": "-",
+            "object": "m/a",
+            "version": r"\x22one\x22",
+            "release": "-",
         }
     ]
 

@@ -1,3 +1,4 @@
+#include <event2/event.h>
 #include <inttypes.h>
 #include <malloc.h>
 #include <signal.h>
@@ -140,18 +141,28 @@ static void limit_heap_arenas(const struct settings *settings)
     mallopt(M_ARENA_MAX, (int)settings->workers + 2);
 }
 
+static void log_for_libevent(int severity, const char *message)
+{
+    log_write(severity >= EVENT_LOG_WARN ? LOG_WARN : LOG_DEBUG, "libevent: %s", message);
+}
+
 static int serve(const struct settings *settings, int argc, char **argv)
 {
     limit_heap_arenas(settings);
     struct serving serving = {argc, argv, .signals = block_signals()};
     char ram[UNIT_TEXT_SIZE];
     log_set_level(settings->log_level);
+    log_set_format(settings->log_format);
+    event_set_log_callback(log_for_libevent);
     log_info("nearshard " NEARSHARD_VERSION ", workers: %" PRIu64 ", RAM tier: %s",
              settings->workers, size_describe(settings->ram, ram));
     struct error err;
     serving.node = node_open(settings, &err);
     if (!serving.node) {
-        command_fail(&err);
+        if (settings->log_format == LOG_JSON)
+            log_error("%s", err.message);
+        else
+            command_fail(&err);
         return err.kind == ERROR_INVALID ? EXIT_USAGE : EXIT_FAILED;
     }
     serve_until_stopped(&serving);

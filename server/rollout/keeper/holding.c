@@ -246,9 +246,11 @@ static void back_off(struct holding *holding)
 
 static void note_failure(struct holding *holding, const struct error *failure)
 {
+    struct trace trace = {.id = text_of(holding->request_id)};
     if (holding->failure.kind != failure->kind)
-        log_warn("cannot hold this node's share of a %s, and will go on trying: %s",
-                 holding->plan->terms.is_pinned ? "release" : "warm-up", failure->message);
+        log_for(&trace, LOG_WARN,
+                "cannot hold this node's share of a %s, and will go on trying: %s",
+                holding->plan->terms.is_pinned ? "release" : "warm-up", failure->message);
     holding->failure = *failure;
     holding->pass_has_failed = true;
 }

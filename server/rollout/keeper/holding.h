@@ -5,6 +5,7 @@
 
 #include <jansson.h>
 
+#include "base/trace.h"
 #include "cache/disk/pins.h"
 #include "server/cluster/view.h"
 #include "server/node.h"
@@ -27,6 +28,7 @@ struct holding {
 
     struct node *node;
     struct plan *plan;
+    char request_id[TRACE_ID_MAX + 1]; /* That its fetches carry. */
     struct plan_block *blocks;
     uint8_t *flags;
     size_t count;

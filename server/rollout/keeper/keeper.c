@@ -58,7 +58,7 @@ void keeper_withdraw(struct keeper *keeper, struct holding *holding)
 static void free_list(struct plan_list *list)
 {
     for (size_t i = 0; list && i < list->count; i++)
-        plan_release(list->plans[i]);
+        plan_release(list->items[i].plan);
     free(list);
 }
 
@@ -66,21 +66,24 @@ static bool is_listed(void *state, const struct key *id)
 {
     const struct plan_list *list = state;
     for (size_t i = 0; i < list->count; i++)
-        if (key_equals(&list->plans[i]->terms.id, id))
+        if (key_equals(&list->items[i].plan->terms.id, id))
             return true;
     return false;
 }
 
 /* False if memory runs out. */
-static bool adopt_plan(struct keeper *keeper, struct plan *plan)
+static bool adopt_plan(struct keeper *keeper, const struct listed_plan *listed)
 {
+    struct plan *plan = listed->plan;
     struct holding *holding = keeper_find(keeper, &plan->terms.id);
     if (!holding) {
         holding = holding_create(keeper->node, plan);
-        if (holding)
-            keeper_add(keeper, holding);
-        return holding != NULL;
+        if (!holding)
+            return false;
+        keeper_add(keeper, holding);
     }
+    /* Jobs are listed last, so a release's reads carry the id of the job that is making it. */
+    memcpy(holding->request_id, listed->request_id, sizeof holding->request_id);
     /* The blocks of a holding refer to its plan's files by number. */
     if (plan->held_count == holding->plan->held_count && plan->bytes == holding->plan->bytes) {
         struct plan *former = holding->plan;
@@ -120,7 +123,7 @@ static void adopt_plans(struct keeper *keeper)
     }
     bool ok = true;
     for (size_t i = 0; i < list->count; i++)
-        ok &= adopt_plan(keeper, list->plans[i]);
+        ok &= adopt_plan(keeper, &list->items[i]);
     if (!ok)
         swap_incoming(keeper, &list, false);
     free_list(list);
@@ -154,7 +157,8 @@ static void run_lane(struct task *task)
     struct keeper *keeper = lane->keeper;
     struct version *version = lane->version;
     struct error err;
-    bool ok = deposit_block(version, lane->block.block * BLOCK_SIZE, lane->block.chunks,
+    struct trace trace = {.id = text_of(lane->request_id)};
+    bool ok = deposit_block(version, lane->block.block * BLOCK_SIZE, lane->block.chunks, &trace,
                             &lane->is_cancelled, &err);
     pthread_mutex_lock(&keeper->lock);
     if (lane->holding)
@@ -175,6 +179,7 @@ static bool fill_lane(struct keeper *keeper, struct lane *lane)
             if (holding->in_flight != in_flight || !holding_take(holding, &lane->index))
                 continue;
             lane->holding = holding;
+            memcpy(lane->request_id, holding->request_id, sizeof lane->request_id);
             lane->block = holding->blocks[lane->index];
             lane->version = version_retain(holding->plan->files[lane->block.file].object->version);
             lane->is_cancelled = false;
@@ -321,14 +326,20 @@ void keeper_close(struct keeper *keeper)
     free(keeper);
 }
 
-bool keeper_set_plans(struct keeper *keeper, struct plan *const *plans, size_t count)
+bool keeper_set_plans(struct keeper *keeper, const struct documents *documents)
 {
-    struct plan_list *list = malloc(sizeof *list + count * sizeof(struct plan *));
+    struct plan_list *list = malloc(sizeof *list + documents->count * sizeof list->items[0]);
     if (!list)
         return false;
-    list->count = count;
-    for (size_t i = 0; i < count; i++)
-        list->plans[i] = plan_retain(plans[i]);
+    list->count = 0;
+    for (size_t i = 0; i < documents->count; i++) {
+        const struct document *document = documents->items[i];
+        if (!document->plan)
+            continue;
+        struct listed_plan *listed = &list->items[list->count++];
+        listed->plan = plan_retain(document->plan);
+        document_request_id(document->kind, document->name, listed->request_id);
+    }
     swap_incoming(keeper, &list, true);
     free_list(list);
     sem_post(&keeper->news);

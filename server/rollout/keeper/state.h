@@ -16,6 +16,7 @@ struct lane {
     struct keeper *keeper;
     struct version *version; /* NULL while it is idle. */
     struct plan_block block;
+    char request_id[TRACE_ID_MAX + 1];
     struct holding *holding; /* NULL once that is withdrawn. */
     size_t index;
     atomic_bool is_cancelled;
@@ -23,7 +24,10 @@ struct lane {
 
 struct plan_list {
     size_t count;
-    struct plan *plans[];
+    struct listed_plan {
+        struct plan *plan;
+        char request_id[TRACE_ID_MAX + 1];
+    } items[];
 };
 
 struct keeper {

@@ -11,7 +11,8 @@
 struct workplace {
     struct node *node;
     struct loop *loop;
-    const atomic_bool *stop; /* Once set, waits end with ERROR_CANCELLED. */
+    const atomic_bool *stop;   /* Once set, waits end with ERROR_CANCELLED. */
+    const struct trace *trace; /* For the reads of its errands; or NULL. */
 };
 
 /* Lives inside its owner, who sets the two functions. They run on the loop while the owner's thread

@@ -30,9 +30,10 @@ static void clear_slot(struct slot *slot)
     *slot = (struct slot){0};
 }
 
-static enum flow poll_slot(struct slot *slot, struct wake wake, struct error *err)
+static enum flow poll_slot(struct slot *slot, const struct errand *errand, struct error *err)
 {
-    struct resolve_options options = {.wake = wake, .age_limit = AGE_LIMIT_CONFIRMED};
+    struct resolve_options options = {
+        .wake = errand->wake, .trace = errand->place->trace, .age_limit = AGE_LIMIT_CONFIRMED};
     if (!slot->resolve)
         slot->resolve =
             resolve_open(slot->file->origin, text_of(slot->file->source), &options, err);
@@ -40,7 +41,8 @@ static enum flow poll_slot(struct slot *slot, struct wake wake, struct error *er
     if (flow != FLOW_END)
         return flow;
     struct object *object = (struct object *)resolve_object(slot->resolve);
-    struct read_options reading = {.wake = wake, .priority = PRIORITY_BACKGROUND};
+    struct read_options reading = {
+        .wake = errand->wake, .trace = errand->place->trace, .priority = PRIORITY_BACKGROUND};
     flow = route_await_size(object->version, &slot->measurer, &reading, err);
     if (flow == FLOW_END) {
         slot->file->object = object_retain(object);
@@ -65,7 +67,7 @@ static enum flow poll_freezer(struct errand *errand, struct error *err)
     for (struct slot *slot = freezer->slots; slot < freezer->slots + LOOKUPS_AT_ONCE; slot++) {
         enum flow flow = FLOW_END;
         while (flow == FLOW_END && fill_slot(freezer, slot))
-            flow = poll_slot(slot, errand->wake, err);
+            flow = poll_slot(slot, errand, err);
         if (flow == FLOW_ERROR) {
             freezer->failed = slot->file;
             return FLOW_ERROR;

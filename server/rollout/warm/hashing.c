@@ -32,7 +32,8 @@ struct reading {
 static enum flow poll_reading(struct errand *errand, struct error *err)
 {
     struct reading *reading = CONTAINER_OF(errand, struct reading, errand);
-    struct read_options options = {.wake = errand->wake, .priority = PRIORITY_BACKGROUND};
+    struct read_options options = {
+        .wake = errand->wake, .trace = errand->place->trace, .priority = PRIORITY_BACKGROUND};
     if (!reading->reader)
         reading->reader =
             reader_open(reading->file->object->version, 0, reading->file->size, &options, err);

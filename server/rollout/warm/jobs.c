@@ -69,6 +69,9 @@ static void *drive(void *state)
     struct run *run = state;
     struct workplace place = run->jobs->place;
     place.stop = &run->stop;
+    char id[TRACE_ID_MAX + 1];
+    struct trace trace = {.id = document_request_id(DOCUMENT_JOB, run->job->name, id)};
+    place.trace = &trace;
     pthread_mutex_lock(&run->jobs->admission);
     pthread_mutex_unlock(&run->jobs->admission);
     drive_job(&place, run->job, &run->progress);
@@ -189,7 +192,7 @@ struct jobs *jobs_open(struct node *node, struct error *err)
         return NULL;
     }
     jobs->node = node;
-    jobs->place = (struct workplace){node, loop, &node->stopping};
+    jobs->place = (struct workplace){node, loop, &node->stopping, NULL};
     pthread_mutex_init(&jobs->admission, NULL);
     pthread_mutex_init(&jobs->lock, NULL);
     pthread_condattr_t attributes;

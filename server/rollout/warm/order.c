@@ -24,6 +24,12 @@ struct draft {
     char request[KEY_HEX_SIZE]; /* Stands for what was named. */
     struct document *existing;  /* The release that has the name already. */
     struct plan *plan;          /* Beside a complete release, what confirms it. */
+
+    /* The job's id comes first, so that the look-ups carry it. */
+    char id[ID_DIGITS + 1];
+    char request_id[TRACE_ID_MAX + 1];
+    struct trace trace;
+    struct workplace place;
 };
 
 static void free_draft(struct draft *draft)
@@ -226,13 +232,27 @@ static bool draft_repeat(struct draft *draft, struct error *err)
     return plan_confirmation(draft, err);
 }
 
+static bool choose_id(struct draft *draft, struct error *err)
+{
+    struct key random;
+    if (!key_random(&random))
+        return error_set(err, ERROR_SYSTEM, "there are no random numbers for the job's id");
+    hex_encode(&random, ID_DIGITS / 2, draft->id);
+    draft->trace.id = document_request_id(DOCUMENT_JOB, draft->id, draft->request_id);
+    draft->place.trace = &draft->trace;
+    return true;
+}
+
 static bool prepare(struct draft *draft, struct jobs *jobs, const struct order *order,
                     struct error *err)
 {
     struct node *node = jobs->node;
     const char *name = order->wish.release;
     *draft =
-        (struct draft){node, order, .selection = {.place = &jobs->place, .wish = &order->wish}};
+        (struct draft){node, order, .selection = {.place = &draft->place, .wish = &order->wish},
+                       .place = jobs->place};
+    if (!choose_id(draft, err))
+        return false;
     if (!name)
         return draft_new(draft, err);
     if (!document_check_name(text_of(name), err) || !name_request(draft, err) ||
@@ -366,10 +386,7 @@ static bool check_running(struct node *node, struct error *err)
 
 static bool admit(const struct draft *draft, char *id, struct error *err)
 {
-    struct key random;
-    if (!key_random(&random))
-        return error_set(err, ERROR_SYSTEM, "there are no random numbers for the job's id");
-    hex_encode(&random, ID_DIGITS / 2, id);
+    memcpy(id, draft->id, sizeof draft->id);
     if (!check_running(draft->node, err) || !coverage_reserve(draft->node, draft->plan, err))
         return false;
     if (write_job(draft, id, err) &&

@@ -35,6 +35,7 @@ static enum flow poll_table(struct errand *errand, struct error *err)
 {
     struct table_errand *table = CONTAINER_OF(errand, struct table_errand, errand);
     table->model.options.wake = errand->wake;
+    table->model.options.trace = errand->place->trace;
     enum flow flow = model_find(&table->model, table->tensor, &table->found, err);
     if (flow != FLOW_END || table->keys.count == 0)
         return flow;

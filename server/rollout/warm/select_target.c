@@ -22,7 +22,8 @@ struct index_errand {
 static enum flow poll_index(struct errand *errand, struct error *err)
 {
     struct index_errand *index = CONTAINER_OF(errand, struct index_errand, errand);
-    struct resolve_options options = {.wake = errand->wake, .age_limit = AGE_LIMIT_CONFIRMED};
+    struct resolve_options options = {
+        .wake = errand->wake, .trace = errand->place->trace, .age_limit = AGE_LIMIT_CONFIRMED};
     if (!index->header)
         index->header =
             header_open(errand->place->node, &index->target, index->target.path, &options, err);
@@ -178,7 +179,8 @@ static bool add_pages(struct selection *selection, const struct named *prefix, s
     struct buffer last = {0};
     bool ok = true;
     for (bool has_more = true; ok && has_more;) {
-        struct listing page = {.prefix = prefix->path, .after = buffer_text(&last)};
+        struct listing page = {
+            .prefix = prefix->path, .after = buffer_text(&last), .trace = selection->place->trace};
         ok =
             (!*selection->place->stop || error_set(err, ERROR_CANCELLED, "the node is stopping")) &&
             origin_list(prefix->origin, &page, err) &&

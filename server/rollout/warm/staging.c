@@ -110,7 +110,9 @@ static bool look_at(struct jobs *jobs, const char *target, uint64_t turn, struct
 {
     struct order order = {.wish.targets = json_pack("[s]", target),
                           .timeout_ms = jobs->node->settings->warm_timeout};
-    struct selection selection = {.place = &jobs->place, .wish = &order.wish};
+    struct workplace place = jobs->place;
+    place.trace = &(struct trace){.id = TEXT("keep-warm")};
+    struct selection selection = {.place = &place, .wish = &order.wish};
     bool ok = (order.wish.targets || error_set(err, ERROR_INVALID, "the path is not UTF-8")) &&
               selection_gather(&selection, err) && selection_freeze(&selection, err) &&
               selection_add_openness(&selection, err) &&

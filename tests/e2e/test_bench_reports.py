@@ -34,9 +34,9 @@ def test_a_figure_with_no_peer_has_no_verdict():
 
 def test_merging_keeps_the_last_run_of_each_workload(tmp_path):
     first = {"cold": [row("broken", 1)], "rows": [row("kept", 2)], "bulk": []}
-    Record("box", "full", first, failed=["cold", "bulk"]).save(tmp_path / "1")
+    Record("box", "cubic", "full", first, failed=["cold", "bulk"]).save(tmp_path / "1")
     second = {"cold": [row("mended", 3)], "small": [row("added", 4, others={"third": [5]})]}
-    Record("box", "full", second).save(tmp_path / "2")
+    Record("box", "cubic", "full", second).save(tmp_path / "2")
 
     files = ["--merge", tmp_path / "1", tmp_path / "2"]
     files += ["--json", tmp_path / "all", "--chart", tmp_path / "chart"]
@@ -53,16 +53,17 @@ def test_merging_keeps_the_last_run_of_each_workload(tmp_path):
 @pytest.mark.parametrize(
     ("write", "complaint"),
     [
-        (Record("box", "tiny").save, "is a tiny run on box, but"),
-        (Record("another", "full").save, "is a full run on another, but"),
+        (Record("box", "cubic", "tiny").save, "is a tiny run on box, TCP cubic, but"),
+        (Record("another", "cubic", "full").save, "is a full run on another, TCP cubic, but"),
+        (Record("box", "bbr", "full").save, "is a full run on box, TCP bbr, but"),
         (lambda path: path.write_text('{"version": 1}'), "has version 1, not 2"),
         (lambda path: path.write_text("[]"), "is not the JSON of a run"),
         (lambda path: None, "cannot read"),
     ],
-    ids=["size", "machine", "version", "damaged", "missing"],
+    ids=["size", "machine", "network", "version", "damaged", "missing"],
 )
 def test_only_like_runs_are_merged(tmp_path, write, complaint):
-    Record("box", "full").save(tmp_path / "1")
+    Record("box", "cubic", "full").save(tmp_path / "1")
     write(tmp_path / "2")
     with pytest.raises(record.RecordError, match=complaint):
         record.merge([tmp_path / "1", tmp_path / "2"])
@@ -75,7 +76,7 @@ def test_the_chart_shows_wins_and_losses_against_their_targets():
         row("too dear", 20, at_most=1.5),
         row("no target", 70),
     ]
-    picture = ElementTree.fromstring(chart.draw(Record("box", "full", {"small": rows})))
+    picture = ElementTree.fromstring(chart.draw(Record("box", "cubic", "full", {"small": rows})))
     words = [text.text for text in picture.iter(f"{SVG}text")]
     assert words[0].endswith("1 of 3 targets met")
     assert "<won> & more (warm)" in words

@@ -12,7 +12,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from tools.bench import chart, workloads
+from tools.bench import chart, network, workloads
 from tools.bench.profiler import Profiler
 from tools.bench.record import Record, RecordError, merge
 from tools.bench.results import Result
@@ -45,6 +45,11 @@ def make_parser() -> argparse.ArgumentParser:
     add("--alone", action="store_true", help="for tuning: leave out the peers, and take 2 rounds")
     add("--profile", action="store_true", help="for tuning: run perf on the nodes, for 1 round")
     add("--rounds", type=int, metavar="N", help="samples of each figure (5)")
+    add(
+        "--congestion",
+        metavar="NAME",
+        help="TCP's algorithm (cubic), or host for the host's network",
+    )
     add("--merge", type=Path, nargs="+", metavar="FILE", help="run nothing; join runs' JSON files")
     add("--chart", type=Path, default=BUILD / "bench.svg", metavar="FILE", help="ratios as SVG")
     add("--json", type=Path, default=BUILD / "bench.json", metavar="FILE", help="every sample")
@@ -94,6 +99,14 @@ def note(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 
 
+def choose_network(wanted: str | None) -> None:
+    """May start the program anew. Only the default gives way to the host's network."""
+    if refusal := network.enter_private_network(wanted or network.DEFAULT):
+        if wanted:
+            raise RigError(f"cannot have a private network with {wanted}: {refusal}")
+        note(f"Using the host's network, for lack of a private one: {refusal}")
+
+
 def run_workload(name: str, options: argparse.Namespace, results: list[Result]) -> bool:
     note(f"{name}: running")
     started = time.monotonic()
@@ -117,8 +130,9 @@ def run_workload(name: str, options: argparse.Namespace, results: list[Result]) 
 
 def measure(options: argparse.Namespace) -> Record:
     """Saves after each workload, so that a run that is cut short keeps what it has."""
+    choose_network(options.congestion)
     kind = "tiny" if options.tiny else "tuning" if options.alone or options.profile else "full"
-    record = Record(describe_machine(), kind)
+    record = Record(describe_machine(), network.congestion_control(), kind)
     for name in dict.fromkeys(options.names):
         if not run_workload(name, options, record.workloads.setdefault(name, [])):
             record.failed.append(name)
@@ -134,7 +148,7 @@ def main() -> int:
         record.save(options.json)
         options.chart.parent.mkdir(parents=True, exist_ok=True)
         options.chart.write_text(chart.draw(record), encoding="utf-8")
-    except (RecordError, OSError) as error:
+    except (RecordError, RigError, OSError) as error:
         note(f"bench: {error}")
         return 1
     note(f"\nEvery sample is in {options.json}, and the chart is {options.chart}.")

@@ -28,9 +28,9 @@ class Case:
 
 
 def start_node(bench: Bench, origin: Origin) -> Node:
-    """With room for all of the larger size, in RAM and on disk."""
+    """With room for all of the larger size, in RAM and on disk. It fills on all cores."""
     flags = ["--workers", "1", "--ram", bench.size("8GiB", "256MiB")]
-    return Node(bench.rig, origin, flags, core=bench.server_core, disk_size="24GiB")
+    return Node(bench.rig, origin, flags, disk_size="24GiB")
 
 
 def microseconds_each(bench: Bench, node: Node, load: Callable[[], int]) -> float:
@@ -56,6 +56,8 @@ def compare(
 ) -> Iterator[Result]:
     """prepare() gets a number of things."""
     small, large = prepare(usual), prepare(FACTOR * usual)
+    for case in small, large:
+        case.node.process.pin(bench.server_core)
     work, baseline = f"{FACTOR * usual:,} {things}", f"at {usual:,}"
     with origin.unused():
         ours, theirs = bench.interleave(

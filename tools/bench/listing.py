@@ -8,8 +8,10 @@ from typing import NamedTuple
 from tools.bench.session import Bench, program
 from tools.rig.node import ORIGIN_NAME, Node
 from tools.rig.origin import QuickOrigin
+from tools.rig.processes import Command
 
 CONNECTIONS = 64
+LONGEST_LOAD_SECONDS = 1800  # For a million misses.
 
 
 class Target(NamedTuple):
@@ -45,10 +47,9 @@ class Listing:
         return requests
 
     def _load(self, node: Node, connections: int, requests: int, order: str | int) -> None:
-        files = [program("get_load"), self._list, self.targets[0].file]
-        self._bench.rig.run(
-            [*files, connections, requests, order, node.port], self._bench.load_core
-        )
+        command = [program("get_load"), self._list, self.targets[0].file]
+        words: Command = [*command, connections, requests, order, node.port]
+        self._bench.rig.run(words, self._bench.load_core, seconds=LONGEST_LOAD_SECONDS)
 
 
 def list_copies(bench: Bench, files: Sequence[Path], count: int) -> Listing:

@@ -23,13 +23,18 @@ class RecordError(Exception):
 @dataclass
 class Record:
     machine: str
+    congestion: str  # TCP's algorithm.
     kind: str  # A key of CAVEATS.
     workloads: dict[str, list[Result]] = field(default_factory=dict)
     failed: list[str] = field(default_factory=list)
 
     @property
+    def setting(self) -> str:
+        return f"{self.machine}, TCP {self.congestion}"
+
+    @property
     def caption(self) -> str:
-        return f"{self.machine}.{CAVEATS[self.kind]}"
+        return f"{self.setting}.{CAVEATS[self.kind]}"
 
     def table(self) -> str:
         return markdown_table([row for rows in self.workloads.values() for row in rows])
@@ -47,7 +52,7 @@ def load(path: Path) -> Record:
         if whole["version"] != JSON_VERSION:
             raise RecordError(f"{path} has version {whole['version']}, not {JSON_VERSION}")
         rows = {name: list(map(Result.from_json, of)) for name, of in whole["workloads"].items()}
-        return Record(whole["machine"], whole["kind"], rows, whole["failed"])
+        return Record(whole["machine"], whole["congestion"], whole["kind"], rows, whole["failed"])
     except OSError as error:
         raise RecordError(f"cannot read {path}: {error.strerror}") from None
     except (ValueError, KeyError, TypeError, AttributeError):
@@ -59,13 +64,13 @@ def merge(paths: Sequence[Path]) -> Record:
     records = [load(path) for path in paths]
     first = records[0]
     for path, record in zip(paths, records, strict=True):
-        if (record.machine, record.kind) != (first.machine, first.kind):
+        if (record.setting, record.kind) != (first.setting, first.kind):
             raise RecordError(
-                f"{path} is a {record.kind} run on {record.machine}, "
-                f"but {paths[0]} is a {first.kind} run on {first.machine}"
+                f"{path} is a {record.kind} run on {record.setting}, "
+                f"but {paths[0]} is a {first.kind} run on {first.setting}"
             )
     latest = {name: record for record in records for name in record.workloads}
     names = [name for name in dict.fromkeys([*SECONDS, *latest]) if name in latest]
     workloads = {name: latest[name].workloads[name] for name in names}
     failed = [name for name in names if name in latest[name].failed]
-    return Record(first.machine, first.kind, workloads, failed)
+    return Record(first.machine, first.congestion, first.kind, workloads, failed)

@@ -1,6 +1,7 @@
 """Redis and memcached on the server's core, each holding a table's rows in memory alone."""
 
-import getpass
+import os
+import pwd
 import socket
 from abc import ABC, abstractmethod
 from pathlib import Path
@@ -78,9 +79,10 @@ class Memcached(Store):
     stored = b"MN\r\n"
 
     def command(self) -> Command:
+        user = pwd.getpwuid(os.getuid()).pw_name  # It refuses to run as root unless told to.
         return [
             *("memcached", f"--listen={HOST}", f"--port={self.port}", "--udp-port=0"),
-            *(f"--user={getpass.getuser()}", "--threads=1", "--memory-limit=1024", "--disable-cas"),
+            *(f"--user={user}", "--threads=1", "--memory-limit=1024", "--disable-cas"),
             *(["--enable-largepages"] if _has_huge_pages() else []),
         ]
 

@@ -4,6 +4,7 @@ import http.client
 import os
 import re
 import shlex
+import shutil
 import signal
 import socket
 import subprocess
@@ -11,7 +12,8 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 HOST = "127.0.0.1"
@@ -21,6 +23,7 @@ WAIT_SECONDS = 60
 RUN_SECONDS = 600
 STOP_SECONDS = 10
 POLL_SECONDS = 0.01
+REMOVING_THREADS = 64
 
 Command = Sequence[str | int | Path]
 
@@ -124,6 +127,11 @@ class Process:
     def pid(self) -> int:
         return self._child.pid
 
+    def pin(self, core: int) -> None:
+        for thread in Path(f"/proc/{self.pid}/task").iterdir():
+            with suppress(ProcessLookupError):
+                os.sched_setaffinity(int(thread.name), {core})
+
     def finish(self) -> None:
         """Waits for it to end by itself, and to succeed."""
         try:
@@ -177,7 +185,9 @@ class Rig:
         self._cleanup.callback(process.stop)
         return process
 
-    def run(self, command: Command, core: int | None = None, stdin: str = "") -> str:
+    def run(
+        self, command: Command, core: int | None = None, stdin: str = "", seconds: int = RUN_SECONDS
+    ) -> str:
         """Runs a command to its end and returns its output. Any thread."""
         shown = shlex.join(str(word) for word in command)
         try:
@@ -189,14 +199,22 @@ class Rig:
                 errors="replace",
                 cwd=self.scratch,
                 env=_environment(),
-                timeout=RUN_SECONDS,
+                timeout=seconds,
             )
         except subprocess.TimeoutExpired:
-            raise RigError(f"{shown} did not end within {RUN_SECONDS} s") from None
+            raise RigError(f"{shown} did not end within {seconds} s") from None
         if done.returncode != 0:
             said = (done.stderr or done.stdout).strip()
             raise RigError(f"{shown} ended with status {done.returncode}\n{said}")
         return done.stdout
+
+
+def _remove_deep_folders(scratch: Path) -> None:
+    """Side by side: a node may leave millions of files, and each removal can wait for the disk."""
+    folders = [path for path in scratch.glob("*/*/*") if path.is_dir()]
+    with ThreadPoolExecutor(REMOVING_THREADS) as threads:
+        for folder in folders:
+            threads.submit(shutil.rmtree, folder, ignore_errors=True)
 
 
 @contextmanager
@@ -206,4 +224,5 @@ def open_rig(parent: Path = BUILD) -> Iterator[Rig]:
     parent.mkdir(parents=True, exist_ok=True)
     with ExitStack() as cleanup:
         scratch = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="scratch-", dir=parent))
+        cleanup.callback(_remove_deep_folders, Path(scratch))
         yield Rig(Path(scratch).resolve(), cleanup)

@@ -39,7 +39,8 @@ def enter_private_network(algorithm: str) -> str | None:
     # A route may name any algorithm, where a namespace's sysctl takes only those that are allowed.
     route = f"ip route replace local {HOST} dev lo table local congctl {shlex.quote(algorithm)}"
     script = f'PATH=$PATH:/usr/sbin:/sbin; ip link set lo up && {route} && exec "$@"'
-    user = [] if os.geteuid() == 0 else ["--map-root-user"]
+    # Not as a make-believe root, in whose name nginx and memcached would try to change users.
+    user = [] if os.geteuid() == 0 else ["--map-current-user", "--keep-caps"]
     inside = ["unshare", "--net", *user, "sh", "-c", script, "sh"]
     try:
         trial = subprocess.run([*inside, "true"], capture_output=True, text=True)

@@ -23,7 +23,7 @@
     X(DENIALS_ADMIN, counter, "denials_total", "listener=\"admin\"", "") \
     X(REPLIES_ABORTED, counter, "replies_aborted_total", "", "Replies cut short because the rest could not be read") \
     X(SENT_BYTES, counter, "sent_bytes_total", "", "Body bytes handed to clients") \
-    X(CLIENT_WAIT_NS, counter, "client_wait_seconds_total", "", "Time that connections had bytes ready and a full socket") \
+    X(CLIENT_WAIT_NS, counter, "client_wait_seconds_total", "", "Time that connections had more to send than their client took, sampled four times a second") \
     X(LOG_DROPPED, counter, "log_dropped_total", "", "Log and access log lines dropped under load") \
     X(LOOKUPS_FRESH, counter, "lookups_total", "result=\"fresh\"", "Object names resolved to a version") \
     X(LOOKUPS_STALE, counter, "lookups_total", "result=\"stale\"", "") \
@@ -34,6 +34,7 @@
     X(READS_DISK, counter, "reads_total", "tier=\"disk\"", "") \
     X(READS_PEER, counter, "reads_total", "tier=\"peer\"", "") \
     X(READS_ORIGIN, counter, "reads_total", "tier=\"origin\"", "") \
+    X(READ_FAILURES, counter, "read_failures_total", "", "Requests for objects, rows and tensors that got a 5xx or were cut short") \
     X(READ_BYTES_RAM, counter, "read_bytes_total", "tier=\"ram\"", "Bytes read, by where they were found") \
     X(READ_BYTES_DISK, counter, "read_bytes_total", "tier=\"disk\"", "") \
     X(READ_BYTES_PEER, counter, "read_bytes_total", "tier=\"peer\"", "") \
@@ -146,7 +147,7 @@
     X(ORIGIN_DURATION, histogram, "origin_duration_seconds", "", "From sending a request to an origin until its reply ends") \
     X(PEER_FIRST_BYTE, histogram, "peer_first_byte_seconds", "", "From sending a read, look-up or question to a peer until it has something to give or times out") \
     X(PEER_DURATION, histogram, "peer_duration_seconds", "", "From sending one until its reply ends") \
-    X(DISK_READ_SMALL, histogram, "disk_read_seconds", "size=\"small\"", "Reading and verifying a piece for a request; small is up to 64 KiB") \
+    X(DISK_READ_SMALL, histogram, "disk_read_seconds", "size=\"small\"", "Reading for a request; small is up to 64 KiB, or one batch of rows' pages") \
     X(DISK_READ_LARGE, histogram, "disk_read_seconds", "size=\"large\"", "") \
     X(DISK_WRITE, histogram, "disk_write_seconds", "", "Writing up to a block") \
     X(TCP_RTT_CLIENT, histogram, "tcp_rtt_seconds", "remote=\"client\"", "Smoothed round-trip time of sampled connections, with queues and delayed acknowledgements") \

@@ -80,6 +80,9 @@ static bool open_parts(struct node *node, struct error *err)
     if (!node->compute || !equip_origins(node, err))
         return false;
     pool_count_waiting(node->compute, METRIC_QUEUE_COMPUTE);
+    node->scraper = pool_create("metrics", 1, err);
+    if (!node->scraper)
+        return false;
     if (settings_name_a_cluster(settings) && !open_cluster(node, err))
         return false;
     node->runner = runner_open(node, err);
@@ -143,6 +146,7 @@ void node_close(struct node *node)
     node->stopping = true;
     if (node->server)
         server_stop(node->server);
+    pool_destroy(node->scraper);
     runner_stop(node->runner);
     jobs_close(node->jobs);
     hot_rows_close(node->hot_rows);

@@ -16,6 +16,7 @@ struct node {
     struct entitlements *entitlements; /* Of callers to private repositories. NULL without a hub. */
     struct cache *cache;
     struct pool *compute; /* For work too long for a loop, such as parsing a header. */
+    struct pool *scraper; /* Writes /metrics. */
     struct pool *
         *listers; /* By slot of origin, so that a stalled one delays only its own listings. */
     struct cluster *cluster;   /* Who the members are. NULL for a node alone. */

@@ -2,6 +2,8 @@
  * and cache/disk/pins.h. */
 #include <errno.h>
 
+#include "base/clock.h"
+#include "base/metrics.h"
 #include "cache/disk/pins.h"
 #include "cache/disk/scan.h"
 #include "cache/disk/segment.h"
@@ -38,11 +40,14 @@ enum store_outcome store_read(struct store *store, const struct version *version
     struct place place;
     for (int tries = 2; tries > 0 && locate(store, version, offset, chunks, &place); tries--) {
         struct watch watch;
+        uint64_t began_ns = clock_ns();
         watch_begin(&watch, place.disk, rescue);
         struct handle *handle = handle_open(&place, false);
         uint64_t failed = handle ? segment_read(handle, &place, run, into) : chunks;
         int number = errno;
         handle_release(handle);
+        timing_observe(end - offset <= CHUNK_SIZE ? TIMING_DISK_READ_SMALL : TIMING_DISK_READ_LARGE,
+                       clock_ns() - began_ns);
         if (!watch_end(&watch))
             return STORE_RESCUED;
         if (failed == 0) {
@@ -107,8 +112,10 @@ bool store_read_runs(struct store *store, const struct version *version, struct 
         return true;
 
     struct watch watch;
+    uint64_t began_ns = clock_ns();
     watch_begin(&watch, disk, rescue);
     run_batch(batch, batched, count);
+    timing_observe(TIMING_DISK_READ_SMALL, clock_ns() - began_ns);
     bool is_in_time = watch_end(&watch);
     for (size_t i = 0; is_in_time && i < count; i++) {
         const uint8_t *bytes = read_batch_bytes(batch, i);

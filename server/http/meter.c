@@ -48,6 +48,8 @@ void meter_exchange_ends(struct exchange *exchange)
         return;
     if (exchange->replied_ns == 0)
         time_first_byte(exchange);
+    if (exchange->request.route >= ROUTE_OBJECT && (exchange->status >= 500 || exchange->aborted))
+        metric_add(METRIC_READ_FAILURES, 1);
     bool is_at_once = exchange->replied_ns >= exchange->connection->worker->now_ns &&
                       exchange->delivered <= SHORT_BODY;
     timing_observe(TIMING_DURATION_OTHER + row_of(&exchange->request),

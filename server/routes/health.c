@@ -1,8 +1,5 @@
 #include "server/routes/health.h"
 
-#include "base/metrics_text.h"
-#include "cache/disk/report.h"
-#include "cache/source.h"
 #include "server/rollout/warm/jobs.h"
 
 static void send_line(struct request *request, int status, struct text line)
@@ -30,20 +27,4 @@ void readyz_route(struct node *node, struct request *request, struct text rest)
         send_line(request, 503, TEXT("waiting for what --ready-after names to be warm\n"));
     else
         send_line(request, 200, TEXT("ready\n"));
-}
-
-void metrics_route(struct node *node, struct request *request, struct text rest)
-{
-    (void)rest;
-    struct buffer body = {0};
-    metrics_render(&body);
-    store_render_metrics(cache_store(node->cache), &body);
-    if (body.failed) {
-        reply_problem_status(request, 503, "out of memory");
-    } else {
-        reply_header(request, TEXT("content-type"),
-                     TEXT("text/plain; version=0.0.4; charset=utf-8"));
-        reply_send(request, 200, buffer_text(&body));
-    }
-    buffer_free(&body);
 }

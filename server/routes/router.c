@@ -9,6 +9,7 @@
 #include "server/hub/guard.h"
 #include "server/peer/routes.h"
 #include "server/routes/health.h"
+#include "server/routes/metrics.h"
 #include "server/routes/object.h"
 #include "server/routes/resolve_release.h"
 #include "server/routes/rows.h"

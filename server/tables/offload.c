@@ -41,8 +41,9 @@ static void run_work(struct task *task)
     bool wanted = !offload->closed;
     pthread_mutex_unlock(&offload->lock);
     /* The room is never touched. It stands in the budget for the memory that the work takes. */
-    struct span room;
-    if (wanted && cache_alloc_span(offload->cache, offload->size, &room, &offload->failure)) {
+    struct span room = {0};
+    if (wanted && (offload->size == 0 ||
+                   cache_alloc_span(offload->cache, offload->size, &room, &offload->failure))) {
         produce(offload);
         ref_release(room.owner);
     }

@@ -89,4 +89,5 @@ def test_the_chart_shows_wins_and_losses_against_their_targets():
     (even, won), (lost, _), (_, dear) = edges("pass", "miss")
     marks = [left for left, _ in edges("target")]
     assert lost < marks[1] < even < marks[2] < dear < marks[0] < won
-    assert (len(edges("miss")), words.count("miss")) == (2, 2)
+    assert len(edges("miss")) == 2
+    assert {"at least 3", "missed: at least 0.9", "missed: at most 1.5"} <= set(words)

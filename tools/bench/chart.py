@@ -8,15 +8,16 @@ from statistics import median
 from tools.bench.record import Record
 from tools.bench.results import Result, format_ratio
 
-WIDTH, MARGIN, LINE = 1120, 20, 22
-WORK_LEFT, PLOT_LEFT, PLOT_RIGHT, RATIO_RIGHT, BESIDE_LEFT = 130, 520, 770, 826, 836
+WIDTH, MARGIN, LINE = 1180, 20, 22
+WORK_LEFT, PLOT_LEFT, PLOT_RIGHT, RATIO_RIGHT, BESIDE_LEFT = 150, 530, 780, 840, 850
 TICKS = (0.1, 0.3, 1, 3, 10, 30)  # A bar beyond either end is cut off there.
 
 # It paints its own background, so it is legible also where the page's theme is not the system's.
 STYLE = """
 text { font: 12px system-ui, Helvetica, Arial, sans-serif; fill: #1f2328 }
 .title { font-size: 16px } .title, .heading, .ratio { font-weight: 600 }
-.ratio { text-anchor: end } .tick { text-anchor: middle } .soft, .tick { fill: #59636e }
+.ratio, .bound { text-anchor: end }
+.tick { text-anchor: middle } .soft, .tick { fill: #59636e }
 .page { fill: #ffffff } .band { fill: #f3f5f7 } .grid { stroke: #d1d9e0 } .even { stroke: #59636e }
 .target { fill: #1f2328 } .pass { fill: #2f81d8 } .miss { fill: #c4500a }
 @media (prefers-color-scheme: dark) {
@@ -60,7 +61,9 @@ def _row(result: Result, top: int) -> Iterator[str]:
     yield _text(RATIO_RIGHT, baseline, figure, "ratio miss" if missed else "ratio")
     yield _text(BESIDE_LEFT, baseline, result.baseline, "soft")
     if missed:
-        yield _text(WIDTH - MARGIN, baseline, "miss", "ratio miss")
+        yield _text(WIDTH - MARGIN, baseline, f"missed: {result.target}", "ratio miss")
+    else:
+        yield _text(WIDTH - MARGIN, baseline, result.target, "bound soft")
 
 
 def _panel(heading: str, rows: Sequence[Row], top: int) -> Iterator[str]:

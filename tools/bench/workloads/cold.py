@@ -120,7 +120,7 @@ def crowd(downloads: Downloads, work: str) -> Iterator[Result]:
     [ours] = downloads.bench.interleave(measure, rounds=3)
     yield compare(work, ours, downloads.through_peers(CROWD), 4)
     copy = [downloads.size / MIB]
-    yield Result(work, "cold", "MiB from origin", costs, "one copy", copy, at_most=1.05)
+    yield Result(f"{work}, origin's bytes", "cold", "MiB", costs, "one copy", copy, at_most=1.05)
 
 
 def run(bench: Bench) -> Iterator[Result]:

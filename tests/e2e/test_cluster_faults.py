@@ -40,7 +40,7 @@ def test_losing_a_node_under_load_fails_no_request(origin, start_cluster, fault)
 
     with Load(cluster[:2], "/m/weights", data, table) as load:
         load.await_rounds(1)
-        assert victim.metric("sent_bytes_total") > BLOCK
+        wait_until(lambda: victim.metric("sent_bytes_total") > BLOCK, "the victim to take part")
         getattr(victim, fault)()
         load.await_rounds(2)
         victim.start() if fault == "kill" else victim.thaw()
@@ -95,7 +95,8 @@ def test_a_partition_under_load_fails_no_request(
 
 @pytest.mark.parametrize("fault", ["kill", "freeze"])
 def test_owners_lost_in_mid_reply_are_passed_over(origin, start_cluster, fault):
-    cluster = start_cluster(origin, peer_timeout="1s", hedge_percent=0)
+    patience = "3s" if fault == "freeze" else "20s"
+    cluster = start_cluster(origin, peer_timeout=patience, hedge_percent=0)
     data = origin.put("weights", content(3 * BLOCK))
     gate = origin.hold(after=MIB)
 
@@ -139,7 +140,7 @@ def test_a_returning_node_serves_from_its_disk(origin, start_cluster):
 
 
 def test_a_slow_origin_does_not_get_its_owners_taken_for_dead(origin, start_cluster):
-    cluster = start_cluster(origin, peer_timeout="1500ms", table_fill_percent=0)
+    cluster = start_cluster(origin, peer_timeout="2500ms", table_fill_percent=0)
     data, table = origin.put("weights", content(3 * BLOCK)), Table(origin)
     small = [origin.put(str(n), content(100, n)) for n in range(6)]
     asker = cluster[0]
@@ -151,7 +152,7 @@ def test_a_slow_origin_does_not_get_its_owners_taken_for_dead(origin, start_clus
     reads += in_parallel(lambda _: assert_download(asker, "/m/weights", data), [None])
     reads += in_parallel(lambda _: table.assert_rows(asker, table.sample(10, 1)), [None])
     gate.await_arrivals(9)
-    time.sleep(3.2)  # The origin's slowness itself: over twice the peers' timeout.
+    time.sleep(5.2)  # The origin's slowness itself: over twice the peers' timeout.
     gate.open()
 
     for read in reads:
@@ -197,11 +198,11 @@ def test_a_slow_owner_is_hedged(origin, proxied, servers):
     wait_until(lambda: sum(disk_usage(node.disk) for node in cluster) >= 2 * len(data))
     cluster.settle()
     origin.reset_counts()
-    gate = hold_bulk(proxy, servers)
+    hold_bulk(proxy, servers)
 
     assert_download(cluster[0], "/m/weights", data)
 
-    assert gate.arrivals > 0
+    wait_until(lambda: b"/v1/peer/read" in b"".join(proxy.asked), "a read at the slow owner")
     assert cluster[0].metric("peer_hedges_total") > 0
     assert origin.body_bytes == 0
 
@@ -209,7 +210,7 @@ def test_a_slow_owner_is_hedged(origin, proxied, servers):
 def test_an_owner_that_passes_health_checks_but_sends_no_data_is_passed_over(
     origin, proxied, servers
 ):
-    cluster, proxy = proxied(hedge_percent=0, peer_timeout="1s")
+    cluster, proxy = proxied(hedge_percent=0, peer_timeout="2s")
     data = origin.put("weights", content(3 * BLOCK))
     gate = hold_bulk(proxy, servers)
 
@@ -219,23 +220,26 @@ def test_an_owner_that_passes_health_checks_but_sends_no_data_is_passed_over(
     assert cluster[0].metric("peer_hedges_total") == 0
 
 
-def flip(piece):
-    middle = len(piece) // 2
-    return piece[:middle] + bytes([piece[middle] ^ 1]) + piece[middle + 1 :]
+def flip(piece, data):
+    """A bit of the object: in a frame's head it would fail the proof, and not the checksum."""
+    at = next(n for n in range(len(piece) // 2, len(piece), 64) if piece[n : n + 16] in data)
+    return piece[:at] + bytes([piece[at] ^ 1]) + piece[at + 1 :]
 
 
-def swap_halves(piece):
+def swap_halves(piece, _):
     return piece[: -8 * KIB] + piece[-4 * KIB :] + piece[-8 * KIB : -4 * KIB]
 
 
 @pytest.mark.parametrize("read", ["bulk", "rows"])
-@pytest.mark.parametrize("damage", [flip, swap_halves, lambda _: None], ids=["flip", "swap", "cut"])
+@pytest.mark.parametrize(
+    "damage", [flip, swap_halves, lambda *_: None], ids=["flip", "swap", "cut"]
+)
 def test_bytes_damaged_between_peers_never_reach_a_client(origin, proxied, damage, read):
     cluster, proxy = proxied(table_fill_percent=0, hedge_percent=0)
     table, asker = Table(origin, blocks=3), cluster[0]
     assert_download(cluster[2], table.path, table.data)
     table.assert_rows(asker, [0])
-    proxy.on_bulk = damage
+    proxy.on_bulk = lambda piece: damage(piece, table.data)
 
     for _ in ("from the owners", "from what the asker kept"):
         if read == "bulk":

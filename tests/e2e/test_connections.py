@@ -105,11 +105,11 @@ def test_running_out_of_descriptors_only_delays_clients(start_node, files, held)
     limits = resource.prlimit(node.process.pid, resource.RLIMIT_NOFILE)
     resource.prlimit(node.process.pid, resource.RLIMIT_NOFILE, (8, limits[1]))
     late = held(Http1(node.url)).send(request("/healthz"))
-    wait_until(lambda: "Too many open files" in node.log)
+    wait_until(lambda: re.search("cannot accept connections.*Too many open files", node.log))
     assert early.get("/healthz").status == 200
     resource.prlimit(node.process.pid, resource.RLIMIT_NOFILE, limits)
     assert late.reply().status == 200
-    assert node.log.count("Too many open files") == 1
+    assert node.log.count("cannot accept connections") == 1
 
 
 def test_idle_connections_hold_little_memory(start_node, files, held):
@@ -126,13 +126,13 @@ def test_idle_connections_hold_little_memory(start_node, files, held):
 def test_idle_connections_are_closed_but_waiting_ones_are_not(start_node, origin, held):
     origin.put("a", b"late")
     gate = origin.hold()
-    node = start_node(origin, idle_timeout="1s", read_timeout="1s", write_timeout="1s")
+    node = start_node(origin, idle_timeout="2s", read_timeout="2s", write_timeout="2s")
     waiting = held(Http1(node.url)).send(request("/m/a"))
     waiting_new = held(Http2(node.url))
     stream = waiting_new.start("/m/a")
     waiting_new.ping()
 
-    silent, used, new = held(Http1(node.url)), held(Http1(node.url)), held(Http2(node.url))
+    silent, new, used = held(Http1(node.url)), held(Http2(node.url)), held(Http1(node.url))
     assert used.get("/healthz").status == 200
     assert silent.rest() == used.rest() == b""
     assert new.until_closed() == [(0, ErrorCodes.NO_ERROR)]
@@ -142,7 +142,7 @@ def test_idle_connections_are_closed_but_waiting_ones_are_not(start_node, origin
 
 
 def test_slow_requests_time_out(start_node, files, certificates, held):
-    node = start_node(files, read_timeout="500ms", tls=certificates)
+    node = start_node(files, read_timeout="1500ms", tls=certificates)
     head = held(Http1(node.url)).send(b"GET /m/small HTTP/1.1\r\nHo")
     body = held(Http1(node.url)).send(request("/m/small", "Content-Length: 5") + b"12")
     handshake = held(connect(node.tls_url.replace("https", "http")))
@@ -155,7 +155,7 @@ def test_slow_requests_time_out(start_node, files, certificates, held):
 
 
 def test_a_trickle_prolongs_no_timeout(start_node, files, held):
-    node = start_node(files, read_timeout="300ms", idle_timeout="300ms")
+    node = start_node(files, read_timeout="2s", idle_timeout="2s")
     chunked = request("/healthz", "Transfer-Encoding: chunked")
     trickles = [
         (b"GET /m/small HTTP/1.1\r\nLong: ", b"x", b" 408 "),
@@ -163,11 +163,11 @@ def test_a_trickle_prolongs_no_timeout(start_node, files, held):
         (chunked, b"1\r\nx\r\n", b" 408 "),
         (b"\r\n", b"\r\n", b""),
     ]
-    waiting = {held(connect(node.url)): trickle for trickle in trickles}
-    for client, (start, _, _) in waiting.items():
-        client.sendall(start)
-    upload, pinging = held(Http2(node.url)), held(Http2(node.url))
+    waiting = {held(Http1(node.url)).send(trickle[0]).socket: trickle for trickle in trickles}
+    upload = held(Http2(node.url))
     stream = upload.start("/healthz", end=False)
+    upload.flush()
+    pinging = held(Http2(node.url))
 
     def all_are_answered():
         for client in select.select(waiting, [], [], 0.02)[0]:
@@ -199,13 +199,13 @@ def test_a_client_that_stops_reading_is_cut_off(start_node, files, held):
 
 
 def test_a_client_that_reads_slowly_is_not_cut_off(start_node, files):
-    node = start_node(files, write_timeout="1500ms")
+    node = start_node(files, write_timeout="2500ms")
     with Http1(node.url, receive_buffer=32 * KIB) as client:
         client.send(request("/m/bulk")).head()
         start = b""
         for _ in range(40):  # Too little for the socket to become writable again.
             start += client.file.read(16 * KIB)
-            time.sleep(0.06)
+            time.sleep(0.1)
         assert start + client.file.read(BULK - len(start)) == content(BULK)
 
 

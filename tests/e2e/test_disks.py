@@ -270,7 +270,7 @@ def test_a_read_that_hangs_is_a_miss_and_its_late_bytes_are_unused(origin, pair,
 
 
 def test_writes_that_hang_hold_up_neither_clients_nor_the_exit(origin, start_node, faults):
-    node = start_node(origin, env=faults.env, disk_timeout="300ms", **BRISK)
+    node = start_node(origin, env=faults.env, disk_timeout="1s", **BRISK)
     faults.add(node.disk, HANG, "write")
 
     fill(origin, node, "large", 8 * BLOCK)

@@ -69,21 +69,18 @@ def test_one_connection_is_enough(origin, start_node):
 
 
 def test_a_small_object_goes_before_queued_bulk_reads(origin, start_node):
-    node = start_node(origin, ram="256MiB", origin_connections=2)
+    node = start_node(origin, ram="256MiB", origin_connections=2, origin_stall_timeout="1h")
     origin.put("bulk", Generated(12 * BLOCK))
     origin.put("small", b"small")
     gate = origin.hold(lambda exchange: exchange.name == "bulk" and exchange.start > 0)
     [bulk] = in_parallel(node.get, ["/m/bulk"])
     gate.await_arrivals()
 
-    with node.client() as client:
-        client.connection.request("GET", "/m/small")
-        wait_until(lambda: node.metric("connections") >= 2)
-        gate.open()
-        assert client.connection.getresponse().read() == b"small"
+    assert node.get("/m/small").body == b"small"
 
+    gate.open()
     assert bulk.result().status == 200
-    assert [request.name for request in origin.requests].index("small") < 10
+    assert [request.name for request in origin.requests].index("small") <= 2
 
 
 @pytest.mark.parametrize("ranges", [True, False], ids=["ranged", "one stream"])

@@ -199,7 +199,7 @@ def test_stale_if_error(origin, start_node):
 
 @pytest.mark.parametrize("outage", ["refusing", "dropping", "silent"])
 def test_a_cached_object_outlives_its_origin(origin, start_node, outage):
-    node = start_node(origin, origin_retries=0, origin_stall_timeout="1s")
+    node = start_node(origin, origin_retries=0)
     data = origin.put("a", content(BLOCK + 1), aged("max-age=50"))
     origin.put("never-asked-for", b"x")
     assert node.get("/m/a").body == data
@@ -208,6 +208,8 @@ def test_a_cached_object_outlives_its_origin(origin, start_node, outage):
     elif outage == "dropping":
         origin.hook = lambda exchange: exchange.drop()
     else:
+        node.settle()
+        node.restart(origin_stall_timeout="500ms")
         origin.hold()
 
     assert node.get("/m/a").body == data

@@ -147,11 +147,12 @@ def test_a_failed_reply_resets_its_stream_only(start_node, origin):
 @pytest.mark.parametrize("how", ["reset", "close"])
 def test_fills_stop_when_the_client_gives_up(start_node, origin, how):
     origin.put("a", content(BLOCK))
-    origin.hold(after=64 * KIB)
+    gate = origin.hold(after=64 * KIB)
     node = start_node(origin, origin_stall_timeout="1h")
     with Http2(node.url) as client:
         stream = client.start("/m/a")
         client.until(lambda: stream.data)
+        gate.await_arrivals()
         assert node.metric("fills") > 0
         if how == "reset":
             client.h2.reset_stream(stream.id, ErrorCodes.CANCEL)

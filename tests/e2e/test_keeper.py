@@ -86,6 +86,7 @@ def test_a_crash_keeps_what_was_verified(origin, node):
     gate = origin.hold(lambda exchange: exchange.start >= 4 * BLOCK)
     job = start_job(node, "m/weights")
     wait_until(lambda: verified(node) == 4 * BLOCK, "four blocks")
+    gate.await_arrivals(2)  # Or a request of this process could be counted against the next.
     node.kill()
     origin.reset_counts()
     gate.open()

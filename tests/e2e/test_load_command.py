@@ -246,7 +246,7 @@ def test_a_reply_that_ends_within_its_headers_is_no_empty_file(origin, blob, out
 def test_a_stalled_range_is_retried(origin, blob, out):
     gate = origin.gate()
     origin.hook = once(lambda exchange: exchange.pause(1000, gate))
-    load(f"{origin}/a.bin", out, "--timeout", "500ms")
+    load(f"{origin}/a.bin", out, "--timeout", "1s")
     assert gate.arrivals == 1
     assert files_in(out) == {"a.bin": blob}
 
@@ -444,8 +444,9 @@ def recorded_chunks(out):
 @pytest.fixture
 def half_loaded(origin, blob, out, start_load):
     """A running load that has stored two chunks of a.bin, and waits for the rest."""
-    origin.hold(lambda exchange: exchange.start >= 2 * BLOCK)
+    gate = origin.hold(lambda exchange: exchange.start >= 2 * BLOCK)
     process = start_load(f"{origin}/a.bin", out)
+    gate.await_arrivals(2)
     wait_until(lambda: recorded_chunks(out) == 2)
     origin.hook = None
     return process

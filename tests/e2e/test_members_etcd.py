@@ -58,7 +58,7 @@ def test_a_restart_is_seen_at_once_though_etcd_tells_of_it_first(make_cluster, o
 
 def test_a_node_that_was_frozen_past_its_grace_period_returns(cluster):
     for node in cluster:
-        node.settings["grace_period"] = "200ms"
+        node.settings |= {"grace_period": "200ms", "peer_timeout": "2s"}
     n1, n2, n3 = cluster.start()
     digest = await_all_up(cluster)
     n3.freeze()

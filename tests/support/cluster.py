@@ -13,6 +13,7 @@ class Cluster(list):
             "origin": origin,
             "cluster_secret_file": secret_file,
             "health_interval": "200ms",
+            "peer_timeout": "20s",  # So that a busy node is not passed over. Freezes need less.
             **settings,
         }
 

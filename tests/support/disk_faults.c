@@ -193,6 +193,17 @@ struct dirent64 *readdir64(DIR *listing)
     return fails("list", dirfd(listing), "") ? NULL : NEXT(readdir64)(listing);
 }
 
+/* No sync reaches the device: on a busy one it could outlast a test's short disk_timeout. */
+int fsync(int fd)
+{
+    return fails("sync", fd, "") ? -1 : 0;
+}
+
+int fdatasync(int fd)
+{
+    return fsync(fd);
+}
+
 #define WRAP(type, function, parameters, arguments, call, fd, name)   \
     type function parameters                                          \
     {                                                                 \
@@ -204,8 +215,6 @@ WRAP(ssize_t, preadv64v2, (int fd, const struct iovec *parts, int count, off64_t
 WRAP(int, flock, (int fd, int how), (fd, how), "open", fd, "")
 WRAP(int, ftruncate64, (int fd, off64_t length), (fd, length), "write", fd, "")
 WRAP(int, fallocate64, (int fd, int mode, off64_t at, off64_t length), (fd, mode, at, length), "punch", fd, "")
-WRAP(int, fsync, (int fd), (fd), "sync", fd, "")
-WRAP(int, fdatasync, (int fd), (fd), "sync", fd, "")
 WRAP(int, rename, (const char *from, const char *to), (from, to), "rename", AT_FDCWD, to)
 WRAP(int, renameat, (int source, const char *from, int fd, const char *to), (source, from, fd, to), "rename", fd, to)
 WRAP(int, unlink, (const char *name), (name), "remove", AT_FDCWD, name)

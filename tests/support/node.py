@@ -176,7 +176,12 @@ class Node(Daemon):
     def settle(self):
         """Waits until no fill, disk write or start-up scan is under way."""
         busy = ("nearshard_fills", "nearshard_disk_writes_pending", "nearshard_disk_scans")
-        wait_until(lambda: not any(map(self.metrics().__getitem__, busy)), "an idle node")
+
+        def is_idle():
+            return not any(map(self.metrics().__getitem__, busy))
+
+        # A scrape is no snapshot: one alone can miss a fill that just turns into a write.
+        wait_until(lambda: is_idle() and is_idle(), "an idle node")
 
     def peak_memory(self):
         """Peak resident bytes, mapped files included."""

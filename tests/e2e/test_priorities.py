@@ -1,5 +1,7 @@
 """Rows go before downloads, a capped origin keeps to its rate, and overload is refused."""
 
+import select
+import socket
 import subprocess
 import sys
 import time
@@ -14,6 +16,7 @@ from support import (
     BUILD,
     KIB,
     MIB,
+    PATIENCE,
     ROOT,
     Generated,
     content,
@@ -21,7 +24,6 @@ from support import (
     wait_until,
     write_file,
 )
-from support.client import Client
 from support.disk_faults import HANG, DiskFaults
 from support.releases import operate
 from support.wire import Http1, Http2, request
@@ -72,22 +74,25 @@ def test_a_ready_short_request_goes_before_ready_downloads(origin, start_node):
     node = start_node(origin, workers=1)
     data = origin.put("a", content(2 * MIB))
     node.get("/m/a")
+    node.settle()
     with ExitStack() as stack:
-        downloads = [stack.enter_context(Http1(node.url)) for _ in range(4)]
-        short = stack.enter_context(Client(node.admin_url))
+        *downloads, short = (stack.enter_context(Http1(node.url)) for _ in range(5))
+        arrivals = stack.enter_context(select.epoll())  # Lists sockets as they became readable.
         for client in *downloads, short:
             client.get("/healthz")
-        before = node.metric("sent_bytes_total")
+            least = 1 if client is short else CHUNK
+            client.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, least)
+            arrivals.register(client.socket, select.EPOLLIN)
 
         node.freeze()
         for client in downloads:
             client.send(request("/m/a"))
-        short.connection.request("GET", "/metrics")
+        short.send(request("/healthz"))
         node.thaw()
 
-        metrics = short.connection.getresponse().read().decode()
-        sent = metrics.partition("\nnearshard_sent_bytes_total ")[2].split()[0]
-        assert int(sent) - before < CHUNK
+        assert arrivals.poll(PATIENCE, 1) == [(short.socket.fileno(), select.EPOLLIN)]
+        for client in downloads:
+            client.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, 1)
         assert all(client.reply().body == data for client in downloads)
 
 

@@ -38,6 +38,11 @@ static void append_sample(struct buffer *out, const char *name, const char *suff
 {
     buffer_printf(out, labels.length > 0 ? "%s%s{%.*s} " : "%s%s%.*s ", name, suffix,
                   (int)labels.length, labels.data);
+    /* A gauge that one thread raises and another lowers can be read between the two. */
+    if ((int64_t)value < 0) {
+        buffer_append_text(out, TEXT("-"));
+        value = -value;
+    }
     (is_seconds ? append_seconds : append_number)(out, value);
     buffer_append_text(out, TEXT("\n"));
 }
@@ -93,11 +98,9 @@ void metrics_render(struct buffer *out)
     static const struct metric_spec metrics[] = {METRICS(METRIC_SPEC)};
     static const struct metric_spec timings[] = {TIMINGS(METRIC_SPEC)};
     for (enum metric i = 0; i < METRIC_COUNT; i++) {
-        /* A gauge that one thread raises and another lowers can be read between the two. */
         int64_t value = metric_value(i);
         metrics_render_head(out, &metrics[i]);
-        metrics_render_sample(out, &metrics[i], text_of(metrics[i].labels),
-                              value < 0 ? 0 : (uint64_t)value);
+        metrics_render_sample(out, &metrics[i], text_of(metrics[i].labels), (uint64_t)value);
     }
     for (enum timing i = 0; i < TIMING_COUNT; i++) {
         struct histogram histogram = timing_read(i);

@@ -27,6 +27,13 @@ bool keeper_set_plans(struct keeper *keeper, const struct documents *documents);
 /* Whether this node has verified its whole share of the plan. Does not block. */
 bool keeper_holds(struct keeper *keeper, const struct key *id);
 
+struct keeper_share {
+    uint64_t bytes, verified_bytes;
+};
+
+/* This node's share of the plan a moment ago, or zeros if it lacks the plan. Does not block. */
+struct keeper_share keeper_read_share(struct keeper *keeper, const struct key *id);
+
 /* Pinned bytes that this node no longer owns, and keeps until their new owners have them. A drain
  * is not done before this is 0. Blocks. */
 uint64_t keeper_bytes_to_hand_over(struct keeper *keeper);

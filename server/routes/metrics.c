@@ -8,6 +8,7 @@
 #include "cache/disk/report.h"
 #include "cache/origin/meter.h"
 #include "cache/source.h"
+#include "server/rollout/release_metrics.h"
 #include "server/rollout/warm/jobs.h"
 #include "server/tables/offload.h"
 
@@ -42,6 +43,7 @@ static bool write_page(struct offload *offload, struct buffer *counted, struct e
     metrics_render(page);
     store_render_metrics(cache_store(node->cache), page);
     origins_render_metrics(node->cache, page);
+    render(page, ROW_RELEASES, TEXT(""), releases_render_metrics(node, page));
     process_render_metrics(page);
     return !page->failed || error_no_memory(err);
 }

@@ -9,6 +9,7 @@
 #include "cache/disk/pins.h"
 #include "server/cluster/view.h"
 #include "server/node.h"
+#include "server/rollout/keeper.h"
 #include "server/rollout/plan.h"
 
 enum block_flag {
@@ -24,7 +25,8 @@ enum block_flag {
 struct holding {
     struct list link;
     struct key id;
-    atomic_bool is_whole; /* For any thread. */
+    atomic_bool is_whole;      /* For any thread. */
+    struct keeper_share shown; /* Under the keeper's brief lock. */
 
     struct node *node;
     struct plan *plan;

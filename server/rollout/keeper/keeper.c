@@ -148,6 +148,12 @@ void keeper_lock(struct keeper *keeper)
 
 void keeper_unlock(struct keeper *keeper)
 {
+    pthread_mutex_lock(&keeper->brief_lock);
+    LIST_EACH (link, &keeper->holdings) {
+        struct holding *holding = holding_of(link);
+        holding->shown = (struct keeper_share){holding->bytes, holding->verified_bytes};
+    }
+    pthread_mutex_unlock(&keeper->brief_lock);
     pthread_mutex_unlock(&keeper->lock);
 }
 
@@ -353,6 +359,15 @@ bool keeper_holds(struct keeper *keeper, const struct key *id)
     bool holds = holding && holding->is_whole;
     pthread_mutex_unlock(&keeper->brief_lock);
     return holds;
+}
+
+struct keeper_share keeper_read_share(struct keeper *keeper, const struct key *id)
+{
+    pthread_mutex_lock(&keeper->brief_lock);
+    const struct holding *holding = keeper_find(keeper, id);
+    struct keeper_share share = holding ? holding->shown : (struct keeper_share){0};
+    pthread_mutex_unlock(&keeper->brief_lock);
+    return share;
 }
 
 uint64_t keeper_bytes_to_hand_over(struct keeper *keeper)

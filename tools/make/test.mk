@@ -4,7 +4,7 @@
 TEST_WORKERS ?= 3
 PYTEST = NEARSHARD_BUILD=$(abspath $(BUILD)) $(PYTHON) -m pytest -ra $(PYTEST_ARGS)
 
-THREADED_UNIT_TESTS := $(patsubst %,$(BUILD)/tests/test_%,loader pins roster turns)
+THREADED_UNIT_TESTS := $(patsubst %,$(BUILD)/tests/test_%,loader metrics pins roster turns)
 
 .PHONY: test test-deploy test-interop test-programs test-threads threaded-programs threaded-tests
 

@@ -15,6 +15,8 @@ from tools.rig.processes import Process, RigError
 FLOOD_CONNECTIONS = 16
 FLOOD_STREAMS = 16
 CERTIFICATE = "certificate.pem"
+# Its own write cache, and splitting what is left into short parts, both slow it down.
+ARIA2 = "aria2c --no-conf --quiet --file-allocation=none --disk-cache=0 --min-split-size=16M"
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from tools.bench.caches import start_nginx, start_varnish
-from tools.bench.objects import HTTP1, Cache, Fetched, fetch
+from tools.bench.objects import ARIA2, HTTP1, Cache, Fetched, fetch
 from tools.bench.results import Result
 from tools.bench.session import Bench
 from tools.rig.files import GIB, MIB, format_size, touch_free_memory, write_random
@@ -55,7 +55,7 @@ class Downloads:
         # It opens at most 16 connections to a host, so the origin goes by two names.
         hosts = HOST, "localhost"
         urls = [f"http://{host}:{self.origin.port}/{self.file.name}" for host in hosts]
-        command = "aria2c --no-conf -q --async-dns=false --disable-ipv6 --file-allocation=none -k1M"
+        command = f"{ARIA2} --async-dns=false --disable-ipv6"
         split = [f"-x{CONNECTIONS // len(hosts)}", f"-s{CONNECTIONS}"]
         copy = self.bench.rig.scratch / self.file.name
         self._prepare()

@@ -12,6 +12,7 @@ from pathlib import Path
 from statistics import median
 
 from tools.bench import fio
+from tools.bench.objects import ARIA2
 from tools.bench.results import Result
 from tools.bench.session import Bench
 from tools.rig.files import (
@@ -21,6 +22,7 @@ from tools.rig.files import (
     backdate,
     drop_page_cache,
     format_size,
+    touch_free_memory,
     write_safetensors,
 )
 from tools.rig.node import ORIGIN_NAME, Node
@@ -124,6 +126,7 @@ def from_far_origin(model: Model, origin: Origin) -> Iterator[Result]:
 
     def download_and_load(command: Sequence[str]) -> Sample:
         folder = rig.folder("downloaded")
+        touch_free_memory(model.size * 5 // 4)
         started = time.perf_counter()
         rig.run([*command, str(folder), *urls])
         seconds = time.perf_counter() - started
@@ -133,7 +136,7 @@ def from_far_origin(model: Model, origin: Origin) -> Iterator[Result]:
 
     curl = ["curl", "-q", "--fail", "--silent", "--remote-name-all", "--output-dir"]
     each = CONNECTIONS // SHARDS
-    aria2 = f"aria2c --no-conf -q -Z -j{SHARDS} -x{each} -s{each} -k1M --file-allocation=none -d"
+    aria2 = f"{ARIA2} -Z -j{SHARDS} -x{each} -s{each} -d"
     # The origin's pace alone sets this time, and it is long, so once is enough.
     single = [] if model.bench.alone else model.rates([download_and_load(curl)])
     ours, others = model.beside_best(

@@ -8,12 +8,14 @@ typedef llhttp_t library_parser;
 typedef llhttp_settings_t library_callbacks;
 #define method_name llhttp_method_name
 #define should_keep_alive llhttp_should_keep_alive
+#define WANTS_ASCII_TARGETS (LLHTTP_VERSION_MAJOR >= 9)
 #else
 #include <http_parser.h>
 typedef http_parser library_parser;
 typedef http_parser_settings library_callbacks;
 #define method_name http_method_str
 #define should_keep_alive http_should_keep_alive
+#define WANTS_ASCII_TARGETS false
 #endif
 
 #define LONGEST_METHOD 16
@@ -102,11 +104,34 @@ static struct outcome run_parser(const library_callbacks *callbacks, struct pars
 
 #endif
 
+/* Clients such as curl send a query's UTF-8 unescaped, which llhttp 9 refuses. So it is shown a
+ * letter for each such byte of the first line. This says how far those reach. */
+static size_t length_to_disguise(struct text input)
+{
+    size_t length = 0;
+    for (size_t i = 0; WANTS_ASCII_TARGETS && i < input.length && input.data[i] != '\n'; i++)
+        if ((unsigned char)input.data[i] > 0x7f)
+            length = i + 1;
+    return length;
+}
+
+static void disguise(char *bytes, size_t length)
+{
+    for (size_t i = 0; i < length; i++)
+        if ((unsigned char)bytes[i] > 0x7f)
+            bytes[i] = 'x';
+}
+
 bool http1_could_start_request(struct text start)
 {
     static const library_callbacks no_callbacks;
-    return start.length == 0 ||
-           !run_parser(&no_callbacks, NULL, input_take(&start, LONGEST_METHOD)).fault;
+    if (start.length == 0)
+        return true;
+    char bytes[LONGEST_METHOD];
+    struct text copy = {bytes, min_u64(start.length, sizeof bytes)};
+    memcpy(bytes, start.data, copy.length);
+    disguise(bytes, length_to_disguise(copy));
+    return !run_parser(&no_callbacks, NULL, copy).fault;
 }
 
 /* No line is parsed in pieces, so each of these gets a whole token. At most an empty part follows. */
@@ -169,7 +194,17 @@ bool http1_parse_head(struct exchange *exchange, char *bytes, size_t length,
         .on_headers_complete = on_head_end,
     };
     struct parse parse = {.exchange = exchange, .head = head};
+    size_t disguised = length_to_disguise((struct text){bytes, length});
+    char *original = NULL;
+    if (disguised > 0) {
+        if (!(original = exchange_alloc(exchange, disguised)))
+            return exchange_refuse_for_memory(exchange);
+        memcpy(original, bytes, disguised);
+        disguise(bytes, disguised);
+    }
     struct outcome outcome = run_parser(&callbacks, &parse, (struct text){bytes, length});
+    if (original)
+        memcpy(bytes, original, disguised);
     if (outcome.took_all && parse.is_complete)
         return true;
     if (outcome.method_is_unknown && bytes[0] >= 'A' && bytes[0] <= 'Z')

@@ -131,6 +131,15 @@ def test_targets_and_headers_in_their_rarer_forms(local):
         repeats = ['If-None-Match: "x"', "Empty:", f"IF-NONE-MATCH:\t{reply.headers['ETag']}  "]
         assert client.send(request("/m/1", *repeats)).head().status == 304
         assert client.get("/m/1", method="DELETE").status == 405
+        assert client.get("/m/1", version="1.2").body == content(1, 1)
+
+
+def test_a_target_and_a_header_may_hold_unescaped_utf_8(local, files):
+    write_file(files / "café", b"served")
+    with Http1(local.url) as client:
+        for end in ("\r\n", "\n"):
+            lines = ["GET /m/café?é HTTP/1.1", "Empty:", "Host: h", "Note: é ", "", ""]
+            assert client.send(end.join(lines).encode()).reply().body == b"served"
 
 
 MALFORMED = [
@@ -150,6 +159,9 @@ MALFORMED = [
     (400, b"\x16\x03\x01\x02\x00\x01"),
     (501, request("/m/1", method="FROB")),
     (505, request("/m/1", version="2.0")),
+    (505, request("/m/1", version="3.0")),
+    (505, b"GET /m/1\r\n\r\n"),
+    (400, b"GET /m/1 RTSP/1.0\r\nHost: h\r\n\r\n"),
     (417, post("Content-Length: 1", "Expect: more")),
     (400, post("Content-Length: 8", "Content-Length: 8")),
     (400, post("Content-Length: +8")),

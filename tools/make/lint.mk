@@ -1,11 +1,12 @@
 # `make lint` checks everything; `make lint FILES="cache base/text.c"` only those folders and files.
 
-FILES ?= .ci base config cache shard server tools tests
+FILES ?= .ci base config cache shard server tools tests deploy
 LINT_DIR := build/lint
 lint_files = $(sort $(shell find $(wildcard $(FILES)) -name build -prune -o -type f $(1) -print))
 LINT_C = $(call lint_files,-name '*.[ch]')
 LINT_PYTHON = $(call lint_files,-name '*.py')
-LINT_SHELL = $(shell grep -lIE '^#!/.*\b(ba)?sh$$' /dev/null $(call lint_files,-perm -u+x))
+LINT_SHELL = $(shell grep -lIE '^#!/.*\b(ba)?sh$$' /dev/null $(call lint_files,-perm -u+x)) \
+             $(call lint_files,-name '*.bash')
 TYPED_PYTHON = $(filter-out tests/%,$(LINT_PYTHON))
 
 # The analyser's default of 225,000 steps per function takes four times as long.
@@ -42,7 +43,7 @@ lint-types:
 	@$(if $(TYPED_PYTHON),$(VENV)/bin/mypy --no-error-summary $(TYPED_PYTHON))
 
 lint-shell:
-	@$(if $(LINT_SHELL),shellcheck $(LINT_SHELL))
+	@$(if $(strip $(LINT_SHELL)),shellcheck $(LINT_SHELL))
 
 lint-tidy: $(patsubst %.c,$(LINT_DIR)/%.tidy,$(filter %.c,$(LINT_C)))
 

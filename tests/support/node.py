@@ -103,15 +103,15 @@ class Node(Daemon):
         earlier = len(self.log)
         command = [*self.wrapper, BINARY, "serve", *as_flags(self.settings), *self.args]
         self.spawn(command, environment({"XDG_CACHE_HOME": str(self.folder), **(self.env or {})}))
-        self.await_start(lambda: re.search(r"(?m)(^|\s)ready$", self.log[earlier:]))
+        self.await_start(lambda: re.search(r'(?m)(\sready|"ready"})$', self.log[earlier:]))
 
         def logged(pattern):
             found = re.search(pattern, self.log[earlier:])
             return found and found[1]
 
-        self.url = logged(r"listening on (http://\S+)")
-        self.tls_url = logged(r"listening on (https://\S+)")
-        self.admin_url = logged(r"admin on (https?://\S+)")
+        self.url = logged(r'listening on (http://[^\s"]+)')
+        self.tls_url = logged(r'listening on (https://[^\s"]+)')
+        self.admin_url = logged(r'admin on (https?://[^\s"]+)')
         return self
 
     def stop(self):

@@ -17,6 +17,7 @@
 #include "server/rollout/registry.h"
 #include "server/rollout/warm/jobs.h"
 #include "server/routes/router.h"
+#include "server/status/recorder.h"
 
 #define LISTER_THREADS 8
 
@@ -100,6 +101,9 @@ static bool open_parts(struct node *node, struct error *err)
     node->hot_rows = hot_rows_open(node, err);
     if (!node->hot_rows)
         return false;
+    node->recorder = recorder_open(err);
+    if (!node->recorder)
+        return false;
     node->server = server_create(settings, router_dispatch, node, err);
     if (!node->server || !server_start(node->server, err))
         return false;
@@ -159,6 +163,7 @@ void node_close(struct node *node)
     cache_close(node->cache);
     cluster_close(node->cluster);
     runner_close(node->runner);
+    recorder_close(node->recorder);
     server_destroy(node->server);
     entitlements_close(node->entitlements);
     access_close(node->access);

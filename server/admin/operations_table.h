@@ -9,6 +9,8 @@
     X(purge_everywhere, BY_POST, "/v1/purge") \
     X(purge_latest, BY_PEERS, NULL) \
     X(purge_here, BY_PEERS, NULL) \
+    X(status_get, BY_GET, "/v1/status") \
+    X(status_here, BY_PEERS, NULL) \
     X(traffic_get, BY_GET, "/v1/traffic") \
     X(traffic_here, BY_PEERS, NULL) \
     X(disks_get, BY_GET | BY_PEERS, "/v1/disks") \

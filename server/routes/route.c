@@ -14,6 +14,7 @@
 #include "server/access/tokens.h"
 #include "server/hub/clearance.h"
 #include "server/routes/conditions.h"
+#include "server/status/hottest.h"
 
 static bool decode(struct request *request, struct text text, bool plus_is_space,
                    struct text *decoded, struct error *err)
@@ -139,6 +140,7 @@ void reply_cache_status(struct request *request, const struct resolve *resolve, 
 
     if (resolution == RESOLVED_FETCHED && tier < resolve_tier(resolve))
         tier = resolve_tier(resolve);
+    hottest_note(resolve_object(resolve), reply_is_private(request));
     request->has_tier = true;
     request->tier = resolution == RESOLVED_REVALIDATED && tier < resolve_tier(resolve)
                         ? resolve_tier(resolve)

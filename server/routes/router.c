@@ -15,6 +15,7 @@
 #include "server/routes/rows.h"
 #include "server/routes/s3_error.h"
 #include "server/routes/tensors.h"
+#include "server/status/page.h"
 
 enum route_flag {
     ON_DATA = 1 << 0,
@@ -59,6 +60,9 @@ static const struct route routes[] = {
     {PATH("/metrics"), ON_ADMIN | READS | METRICS_TOKEN, metrics_route},
     {PATH("/"), ON_DATA | READS | S3_ERRORS | FOR_PAGES, object_route},
 };
+
+/* Apart, because on a data listener this path is the list of buckets. */
+static const struct route status_page = {PATH("/"), ON_ADMIN | READS | NO_TOKEN, status_page_route};
 
 static bool matches(const struct route *route, struct text path)
 {
@@ -161,6 +165,8 @@ void router_dispatch(void *context, struct request *request, enum listener_kind 
     struct text rest;
     const struct route *route = find_route(request->path, &rest);
     bool is_admin = listener == LISTENER_ADMIN;
+    if (is_admin && text_equals(request->path, status_page.path))
+        route = &status_page;
     struct node *node = context;
     request->route = kind_of(route, is_admin);
     if (node->uses_cors && !is_admin && (route->flags & FOR_PAGES) &&
@@ -174,10 +180,12 @@ void router_dispatch(void *context, struct request *request, enum listener_kind 
                              "there is no such route; try /v1/rows/ORIGIN/PATH or "
                              "/v1/tensors/ORIGIN/PATH");
     else if (!(route->flags & (is_admin ? ON_ADMIN : ON_DATA)))
-        reply_problem_status(request, 404,
-                             is_admin ? "this is the admin listener, which has /metrics, /healthz "
-                                        "and /readyz; data is served at --listen"
-                                      : "this route is on the admin listener; see --admin-listen");
+        reply_problem_status(
+            request, 404,
+            is_admin
+                ? "this is the admin listener, which has a status page at /, /metrics, /healthz "
+                  "and /readyz; data is served at --listen"
+                : "this route is on the admin listener; see --admin-listen");
     else if (has_been_here(context, request))
         refuse_loop(request, route);
     else if (node->entitlements && route->handler == object_route && is_hub_api_path(node, rest))

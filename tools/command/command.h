@@ -28,7 +28,7 @@ struct command {
 
 extern const struct command serve_command, check_config_command, inspect_command, rows_command,
     load_command, ring_command, drain_command, warm_command, release_command, alias_command;
-extern const struct command purge_command, gate_command, pack_command;
+extern const struct command purge_command, gate_command, pack_command, status_command;
 
 enum option_type {
     OPTION_SWITCH,   /* bool */

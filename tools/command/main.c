@@ -6,9 +6,9 @@
 #include "tools/command/command.h"
 
 static const struct command *const commands[] = {
-    &serve_command, &check_config_command, &inspect_command, &rows_command,  &load_command,
-    &pack_command,  &warm_command,         &ring_command,    &drain_command, &release_command,
-    &alias_command, &purge_command,        &gate_command,
+    &serve_command, &check_config_command, &inspect_command, &rows_command,   &load_command,
+    &pack_command,  &warm_command,         &ring_command,    &drain_command,  &release_command,
+    &alias_command, &purge_command,        &gate_command,    &status_command,
 };
 
 static void print_overview(FILE *stream)

@@ -222,7 +222,7 @@ def test_protected_names_are_for_holders_of_the_admin_token(
     origin.put("secret-project", b"12345")
     node = start_node(
         origin,
-        client_token_file={"m": token_file},
+        origin_client_token_file={"m": token_file},
         admin_token_file=token_file if has_admin_token else None,
     )
     assert node.get("/m/secret-project", bearer(TOKEN)).status == 200
@@ -304,4 +304,4 @@ def test_wrong_usage_is_explained(node):
         assert reply.status == 400
         assert query.partition("=")[0] in reply.json()["detail"]
     node.stop()
-    assert node.admin_url in operate(node, "status", "--watch", status=1).stderr
+    assert "is a node running there" in operate(node, "status", "--watch", status=1).stderr

@@ -11,7 +11,8 @@ info:
     - A `path` may have slashes, as they are or as `%2F`.
     - Any request may have `X-Request-Id`, `traceparent` and `tracestate`; see `logs.md`.
     - Replies may gain members and headers, so ignore those that you do not know.
-    - Not described: CORS, and `/v1/peer/`, which is binary and for a cluster's own members.
+    - Not described: CORS; the status page, at `/` on the admin listener; and `/v1/peer/`, which is
+      binary and for a cluster's own members.
 
 servers:
   - &data
@@ -418,8 +419,8 @@ paths:
             Link: {description: Leads to a tree's next page., schema: {type: string}}
           content:
             application/json: {schema: {type: object}}
-        4XX: *problem
-        5XX: *problem
+        4XX: &hubError {$ref: "#/components/responses/HubError"}
+        5XX: *hubError
 
   /{origin}/api/{type}/{owner}/{repository}/revision/{revision}:
     parameters: &atRevision
@@ -453,8 +454,8 @@ paths:
       security: *hubSecurity
       responses:
         "200": {description: It would., headers: *usual}
-        4XX: *problem
-        5XX: *problem
+        4XX: *hubError
+        5XX: *hubError
 
   /{origin}/api/{type}/{owner}/{repository}/tree/{revision}:
     parameters: *atRevision
@@ -475,8 +476,8 @@ paths:
           headers: *hubHeaders
           content:
             application/json: {schema: {type: array, items: {$ref: "#/components/schemas/HubEntry"}}}
-        4XX: *problem
-        5XX: *problem
+        4XX: *hubError
+        5XX: *hubError
 
   /{origin}/api/{type}/{owner}/{repository}/paths-info/{revision}:
     parameters: *atRevision
@@ -575,6 +576,25 @@ paths:
           headers: *usual
           content:
             text/plain: {schema: {type: string}}
+        4XX: *problem
+        5XX: *problem
+
+  /v1/status:
+    servers: *adminOnly
+    get:
+      operationId: getStatus
+      summary: What the cluster did in the last seconds, as status.md explains it
+      tags: [cluster]
+      security: *adminSecurity
+      parameters:
+        - {name: window, in: query, description: From 1s to 2m., schema: {type: string, default: 10s}}
+        - {name: history, in: query, schema: {type: boolean, default: false}}
+      responses:
+        "200":
+          description: The report.
+          headers: *usual
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Status"}}
         4XX: *problem
         5XX: *problem
 
@@ -987,8 +1007,10 @@ components:
         Cache-Control: *text
         WWW-Authenticate: {description: With 401., schema: {type: string, pattern: "^Bearer "}}
         Allow: {description: With 405., schema: {type: string}}
+        ETag: {description: "With 412, the current one.", schema: {type: string}}
         Content-Range: *contentRange
         Retry-After: {description: With 503., schema: {type: integer}}
+        x-amz-bucket-region: {description: For a bucket., schema: {type: string}}
         X-Error-Code: {description: "The Hub's, for a hub origin.", schema: {type: string}}
         X-Error-Message: {description: For a hub origin., schema: {type: string}}
         X-Repo-Commit: {description: The commit that lacks a hub's file., schema: {type: string}}
@@ -1000,6 +1022,12 @@ components:
       content:
         application/xml: {schema: {$ref: "#/components/schemas/S3Error"}}
         application/problem+json: *problemBody # If it is refused before it reaches the route.
+    HubError:
+      description: The same statuses, in the form that the Hub's clients read.
+      headers: *errorHeaders
+      content:
+        application/json: {schema: {type: object, required: [error], properties: {error: {type: string}}}}
+        application/problem+json: *problemBody
 
   schemas:
     Problem:
@@ -1148,6 +1176,158 @@ components:
                 type: object
                 required: [block, owners, stand_ins]
                 properties: {block: *count, owners: *strings, stand_ins: *strings}
+    Status:
+      type: object
+      required:
+        [node, time_ms, window_seconds, members, answering, verdict, cluster, tiers, routes, nodes,
+         hottest, history, jobs, release_count, releases]
+      properties:
+        node: *string
+        time_ms: *count
+        window_seconds: *count
+        members: *count
+        answering: *count
+        verdict:
+          type: object
+          required: [slow_part, node, summary, waiting]
+          properties:
+            slow_part: {type: string, enum: [origin, disk, network, none]}
+            node: *maybeString
+            summary: *string
+            waiting: &waiting
+              type: object
+              required: [origin, disk, peer, client]
+              properties:
+                origin: &figure {type: number, minimum: 0}
+                disk: *figure
+                peer: *figure
+                client: *figure
+        cluster: {$ref: "#/components/schemas/Activity"}
+        tiers:
+          type: array
+          items:
+            type: object
+            required: [tier, bytes_per_second, requests_per_second, latency]
+            properties:
+              tier: {type: string, enum: [ram, disk, peer, origin]}
+              bytes_per_second: *count
+              requests_per_second: *figure
+              latency: &latency {$ref: "#/components/schemas/Latency"}
+        routes:
+          type: array
+          items:
+            type: object
+            required: [route, requests_per_second, latency]
+            properties:
+              route: {type: string, enum: [objects, rows, tensors]}
+              requests_per_second: *figure
+              latency: *latency
+        nodes:
+          type: array
+          maxItems: 100
+          items:
+            type: object
+            required: [id, url, zone, state, health, share, problems, version, uptime_seconds, activity]
+            properties:
+              id: *string
+              url: *maybeString
+              zone: *maybeString
+              state: *string
+              health: {type: string, enum: [up, down, silent]}
+              share: *figure
+              problems: *strings
+              version: *maybeString
+              uptime_seconds: *maybeCount
+              activity: {anyOf: [{$ref: "#/components/schemas/Activity"}, {type: "null"}]}
+        hottest:
+          type: array
+          items:
+            type: object
+            required: [origin, path, protected, size, requests_per_second]
+            properties:
+              origin: *string
+              path: *maybeString
+              protected: *boolean
+              size: *maybeCount
+              requests_per_second: *figure
+        history:
+          type: [object, "null"]
+          required: [step_seconds, points]
+          properties:
+            step_seconds: *count
+            points:
+              description: The oldest first. Null before any node ran.
+              type: array
+              items:
+                type: [object, "null"]
+                required: [requests_per_second, bytes_per_second, latency]
+                properties:
+                  requests_per_second: *figure
+                  bytes_per_second:
+                    type: object
+                    properties: {ram: *count, disk: *count, peer: *count, origin: *count}
+                  latency: *latency
+        jobs:
+          type: array
+          items:
+            type: object
+            required: [id, state, targets, release, bytes, started_ms, progress, error]
+            properties:
+              id: *string
+              state: &jobState {type: string, enum: [running, done, failed, cancelled]}
+              targets: *strings
+              release: *maybeString
+              bytes: *count
+              started_ms: *count
+              progress: &maybeShare {type: [number, "null"], minimum: 0, maximum: 1}
+              error: *maybeString
+        release_count: *count
+        releases:
+          type: array
+          items:
+            type: object
+            required: [release, state, aliases, bytes, file_count, copies, short_bytes, missing_bytes, map]
+            properties:
+              release: *string
+              state: &releaseState {type: string, enum: [warming, complete, degraded]}
+              aliases: *strings
+              bytes: *count
+              file_count: *count
+              copies: *count
+              short_bytes: *count
+              missing_bytes: *count
+              map:
+                type: object
+                required: [blocks, blocks_per_cell, short, missing, files]
+                properties:
+                  blocks: *count
+                  blocks_per_cell: *count
+                  short: {type: array, items: *count}
+                  missing: {type: array, items: *count}
+                  files:
+                    type: array
+                    items: {type: object, required: [cell, path], properties: {cell: *count, path: *string}}
+    Activity:
+      type: object
+      properties:
+        requests_per_second: *figure
+        errors_per_second: *figure
+        bytes_per_second: *count
+        origin_bytes_per_second: *count
+        hit_ratio: *maybeShare
+        row_hit_ratio: *maybeShare
+        latency: *latency
+        connections: *count
+        ram_bytes: *count
+        ram_limit_bytes: *count
+        disk_bytes: *count
+        disk_limit_bytes: *count
+        waiting: *waiting
+    Latency:
+      description: Null without a request.
+      type: [object, "null"]
+      required: [p50_ms, p95_ms, p99_ms]
+      properties: {p50_ms: *figure, p95_ms: *figure, p99_ms: *figure}
     Disks:
       type: object
       required: [disks]
@@ -1250,7 +1430,7 @@ components:
       required: [id, state, targets, release, node, started_ms, files, bytes, copies, rate, timeout_ms, warnings]
       properties:
         id: *string
-        state: {type: string, enum: [running, done, failed, cancelled]}
+        state: *jobState
         cancelling: *boolean
         error: *maybeString
         targets: {type: array, description: The first 8., items: *string}
@@ -1355,7 +1535,7 @@ components:
         [release, state, problem, digest, file_count, bytes, created, completed, origins, aliases, previous_of, status]
       properties:
         release: *name
-        state: {type: string, enum: [warming, complete, degraded]}
+        state: *releaseState
         problem: *maybeString
         digest: *digest
         file_count: *count

@@ -145,6 +145,8 @@ def steer_jobs(api, origin):
     job = api("startJob", order).json()["id"]
     gate.await_arrivals()
     assert api("getRelease", name="slow").json()["status"]["missing"]
+    report = api("getStatus").json()
+    assert report["jobs"] and report["releases"] and report["hottest"]
     assert api("setJobRate", {"rate": 1 << 20}, id=job).json()["state"] == "running"
     api("cancelJob", id=job)
     gate.open()
@@ -176,6 +178,7 @@ def watch_nodes(api):
         api("getRing", on=listener)
     for name in ("getMetrics", "getDisks", "getTraffic"):
         api(name)
+    api("getStatus", window="1m", history=True)
     api("purge", {"target": "m/"})
 
 

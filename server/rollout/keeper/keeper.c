@@ -82,7 +82,6 @@ static bool adopt_plan(struct keeper *keeper, const struct listed_plan *listed)
             return false;
         keeper_add(keeper, holding);
     }
-    /* Jobs are listed last, so a release's reads carry the id of the job that is making it. */
     memcpy(holding->request_id, listed->request_id, sizeof holding->request_id);
     /* The blocks of a holding refer to its plan's files by number. */
     if (plan->held_count == holding->plan->held_count && plan->bytes == holding->plan->bytes) {
@@ -332,6 +331,16 @@ void keeper_close(struct keeper *keeper)
     free(keeper);
 }
 
+/* Until a release is complete, its reads are those of the job that makes it. */
+static void name_reads(const struct document *document, char out[static TRACE_ID_MAX + 1])
+{
+    const char *maker = json_string_value(json_object_get(document->fields, "job"));
+    if (document->kind == DOCUMENT_RELEASE && !document->is_complete && maker)
+        document_request_id(DOCUMENT_JOB, maker, out);
+    else
+        document_request_id(document->kind, document->name, out);
+}
+
 bool keeper_set_plans(struct keeper *keeper, const struct documents *documents)
 {
     struct plan_list *list = malloc(sizeof *list + documents->count * sizeof list->items[0]);
@@ -344,7 +353,7 @@ bool keeper_set_plans(struct keeper *keeper, const struct documents *documents)
             continue;
         struct listed_plan *listed = &list->items[list->count++];
         listed->plan = plan_retain(document->plan);
-        document_request_id(document->kind, document->name, listed->request_id);
+        name_reads(document, listed->request_id);
     }
     swap_incoming(keeper, &list, true);
     free_list(list);

@@ -134,7 +134,8 @@ bool http1_could_start_request(struct text start)
     return !run_parser(&no_callbacks, NULL, copy).fault;
 }
 
-/* No line is parsed in pieces, so each of these gets a whole token. At most an empty part follows. */
+/* No line is parsed in pieces, so each of these gets a whole token. At most an empty part follows.
+ */
 
 static int on_url(library_parser *parser, const char *at, size_t length)
 {
@@ -176,8 +177,8 @@ static int on_head_end(library_parser *parser)
 {
     struct parse *parse = parser->data;
     parse->is_complete = true;
-    *parse->head = (struct http1_head){parser->http_major, parser->http_minor,
-                                       should_keep_alive(parser) != 0};
+    *parse->head =
+        (struct http1_head){parser->http_major, parser->http_minor, should_keep_alive(parser) != 0};
     return STOP_AFTER_HEAD;
 }
 

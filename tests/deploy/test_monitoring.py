@@ -182,7 +182,8 @@ def test_every_query_finds_its_series_and_a_lost_node_is_noticed(watched, origin
         selector = re.fullmatch(r"label_values\((.*), \w+\)", variable["query"])[1]
         prometheus.await_values(selector, [1, 1, 1])
     for rule in RULES:
-        assert (selectors := SELECTOR.findall(rule["expr"]))
+        selectors = SELECTOR.findall(rule["expr"])
+        assert selectors
         for selector in selectors:
             prometheus.await_values(selector)
 

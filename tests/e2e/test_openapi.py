@@ -89,7 +89,14 @@ def read_tables(api, infix, place):
     api(post, bags, **plain, format="json", Cache_Control="no-cache")
     api(post, {"ids": [1]}, **plain, **same)
     lookups = [{"name": "a", "path": keyed["path"], "keys": [7, "x"]}]
-    api(f"post{infix}Lookups", {"lookups": lookups}, **place, dtype="F16", pool="sum", missing="zero")
+    api(
+        f"post{infix}Lookups",
+        {"lookups": lookups},
+        **place,
+        dtype="F16",
+        pool="sum",
+        missing="zero",
+    )
 
     api(tensors, **place, path=plain["path"], Cache_Control="no-cache")
     etag = api(tensors, **plain, dim=-1, start=1, stop=3).headers["ETag"]
@@ -123,7 +130,9 @@ def ask_the_hub(api, hub):
     api("checkHubAccess", **at | {"repository": "closed"}, extra={}, status=401)
     at |= {"revision": "main", "extra": {}}
     api("getHubRevision", **at)
-    assert api("getHubTree", **at, recursive=True, expand=False, limit=1, cursor="0").headers["Link"]
+    assert api("getHubTree", **at, recursive=True, expand=False, limit=1, cursor="0").headers[
+        "Link"
+    ]
     assert len(api("postHubPaths", {"paths": ["config.json"]}, **at).json()) == 1
     for file, status in (("config.json", 200), ("none", 404)):
         reply = api.node.get(f"/hf/a/b/resolve/main/{file}")

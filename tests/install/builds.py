@@ -37,7 +37,9 @@ def run(*command, cwd=None, env=None, status=0, stdin=""):
 
 def make(*arguments, **options):
     """In the checkout, with what is already built."""
-    return run("make", "-s", f"BUILD={os.path.relpath(BUILD, ROOT)}", *arguments, cwd=ROOT, **options)
+    return run(
+        "make", "-s", f"BUILD={os.path.relpath(BUILD, ROOT)}", *arguments, cwd=ROOT, **options
+    )
 
 
 def files_in(folder):
@@ -53,7 +55,7 @@ def put_models(folder):
 
 
 def assert_main_job(node, origin="m"):
-    """The node serves what put_models() wrote: a file, and rows as they are, converted and pooled."""
+    """The node serves what put_models() wrote: a file, and rows plain, converted and pooled."""
     for _ in ("cold", "warm"):
         assert node.get(f"/{origin}/weights.bin").body == WEIGHTS
     rows, picked = f"/v1/rows/{origin}/table.npy?ids=3,99,0,3", TABLE[[3, 99, 0, 3]]

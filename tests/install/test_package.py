@@ -93,7 +93,10 @@ def test_the_service_does_its_job_within_what_the_unit_allows(root, node_of, ori
     assert verb == "serve"
 
     defaults = json.loads(run(*inside, binary, "check-config", "--json", *arguments))
-    assert (defaults["listen"], defaults["admin_listen"]) == (["127.0.0.1:8470"], ["127.0.0.1:8471"])
+    assert (defaults["listen"], defaults["admin_listen"]) == (
+        ["127.0.0.1:8470"],
+        ["127.0.0.1:8471"],
+    )
 
     origin.put("weights.bin", WEIGHTS)
     trace = tmp_path / "trace"

@@ -9,7 +9,7 @@ NAME = "cache.nearshard.test"
 
 
 class Dns(Daemon):
-    """Answers for what is published, and asks no other server. Keeps its port over stop() and start()."""
+    """Answers for what is published, and asks no other server. Keeps its port over a restart."""
 
     def __init__(self, folder, address="127.0.0.1", port=None):
         super().__init__(folder)

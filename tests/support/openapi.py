@@ -89,7 +89,9 @@ def check_headers(reply, described):
         value = reply.headers[name]
         assert value is not None or not header.get("required"), f"no {name} in {reply}"
         if value is not None:
-            validate(int(value) if header["schema"]["type"] == "integer" else value, header["schema"])
+            validate(
+                int(value) if header["schema"]["type"] == "integer" else value, header["schema"]
+            )
     unknown = {name.lower() for name in reply.headers} - FRAMING - set(map(str.lower, described))
     assert not unknown, f"headers that are not described: {unknown}"
 

@@ -68,7 +68,7 @@ struct exchange {
     /* HTTP/2 only. */
     struct {
         int32_t id;
-        bool request_ended, reply_submitted, was_reset;
+        bool request_ended, reply_submitted, has_literals, was_reset;
         uint64_t active_ms;
     } stream;
 

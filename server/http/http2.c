@@ -327,17 +327,6 @@ static int queue_frame(nghttp2_session *session, nghttp2_frame *frame, const uin
     return connection_has_room(connection) ? 0 : NGHTTP2_ERR_PAUSE;
 }
 
-/* Indexing these would only push the values that do repeat out of the HPACK table. nghttp2
- * already leaves out ETag, Age and Content-Length. A connection's first request id is indexed, so
- * that later ones can refer to its name. */
-static bool seldom_repeats(const struct exchange *exchange, struct text name)
-{
-    if (text_equals(name, TEXT("x-request-id")))
-        return exchange->stream.id > 1;
-    return text_equals(name, TEXT("last-modified")) || text_equals(name, TEXT("content-range")) ||
-           text_equals(name, TEXT("expires")) || text_equals(name, TEXT("content-disposition"));
-}
-
 static void submit_reply(nghttp2_session *session, struct exchange *exchange)
 {
     struct connection *connection = exchange->connection;
@@ -354,17 +343,44 @@ static void submit_reply(nghttp2_session *session, struct exchange *exchange)
     nghttp2_nv pairs[1 + MOST_REPLY_FIELDS];
     size_t count = 0;
     pairs[count++] = pair_of(TEXT(":status"), text_from_u64((uint64_t)exchange->status, digits), 0);
-    for (const struct field *field = exchange->reply_fields.first; field; field = field->next)
-        pairs[count++] =
-            pair_of(field->name, field->value,
-                    NGHTTP2_NV_FLAG_NO_COPY_VALUE |
-                        (seldom_repeats(exchange, field->name) ? NGHTTP2_NV_FLAG_NO_INDEX : 0));
+    /* Compressing headers would be a sixth of a small reply's cost, so nghttp2 gets only those
+     * that may need several frames. The others join its frame in queue_control_frame(). */
+    exchange->stream.has_literals = hpack_literals_fit(&exchange->reply_fields);
+    for (const struct field *field = exchange->reply_fields.first;
+         field && !exchange->stream.has_literals; field = field->next)
+        pairs[count++] = pair_of(field->name, field->value, NGHTTP2_NV_FLAG_NO_COPY_VALUE);
 
     if (has_long_reply(exchange))
         set_urgency(connection, exchange->stream.id, URGENCY_OF_BULK);
     nghttp2_data_provider body = {.source.ptr = exchange, .read_callback = pull_frame};
     insist(connection, nghttp2_submit_response(session, exchange->stream.id, pairs, count,
                                                exchange->left > 0 ? &body : NULL));
+}
+
+/* By the time that the frame is handed over, a reply without a body is gone. */
+static int before_frame(nghttp2_session *session, const nghttp2_frame *frame, void *argument)
+{
+    struct worker *worker = ((struct connection *)argument)->worker;
+    bool is_final_head = frame->hd.type == NGHTTP2_HEADERS && frame->headers.nva[0].value[0] != '1';
+    const struct exchange *exchange =
+        is_final_head ? find_exchange(session, frame->hd.stream_id) : NULL;
+    if (exchange && exchange->stream.has_literals)
+        worker->literals_length = hpack_literals_write(&exchange->reply_fields, worker->literals);
+    return 0;
+}
+
+static void queue_control_frame(struct connection *connection, const uint8_t *frame, size_t length)
+{
+    struct worker *worker = connection->worker;
+    char *at = output_extend(connection->output, length + worker->literals_length);
+    if (!at)
+        return;
+    memcpy(mempcpy(at, frame, length), worker->literals, worker->literals_length);
+    if (worker->literals_length > 0) {
+        size_t payload = length - FRAME_HEADER_SIZE + worker->literals_length;
+        at[1] = (char)(payload >> 8);
+        at[2] = (char)payload;
+    }
 }
 
 static void take_news(struct connection *connection)
@@ -400,13 +416,14 @@ static void send_frames(struct connection *connection)
 {
     while (connection_has_room(connection)) {
         const uint8_t *data;
+        connection->worker->literals_length = 0;
         ssize_t length = nghttp2_session_mem_send(connection->http2->session, &data);
         if (length < 0)
             connection_break(connection);
         if (length <= 0)
             return;
         frame_buffer_note(&connection->http2->frame_buffer, data);
-        output_add_text(connection->output, (struct text){(const char *)data, (size_t)length});
+        queue_control_frame(connection, data, (size_t)length);
     }
 }
 
@@ -549,6 +566,7 @@ static bool create_session(struct connection *connection)
     nghttp2_session_callbacks_set_on_frame_recv_callback(callbacks, on_frame);
     nghttp2_session_callbacks_set_on_invalid_frame_recv_callback(callbacks, on_invalid_frame);
     nghttp2_session_callbacks_set_on_stream_close_callback(callbacks, on_stream_close);
+    nghttp2_session_callbacks_set_before_frame_send_callback(callbacks, before_frame);
     nghttp2_session_callbacks_set_data_source_read_length_callback(callbacks, choose_frame_size);
     nghttp2_session_callbacks_set_send_data_callback(callbacks, queue_frame);
     nghttp2_session *session;

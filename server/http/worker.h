@@ -3,6 +3,7 @@
 #define SERVER_HTTP_WORKER_H
 
 #include "base/clock.h"
+#include "server/http/hpack_literals.h"
 #include "server/http/output.h"
 #include "server/http/server.h"
 #include "server/http/tls.h"
@@ -61,6 +62,8 @@ struct worker {
     uint64_t request_serial;
     int64_t date_second;
     char date[HTTP_DATE_SIZE];
+    size_t literals_length; /* Of the HEADERS frame that nghttp2 is handing over; or 0. */
+    char literals[HPACK_LITERALS_MAX];
     char received[READ_SIZE];
     char decrypted[READ_SIZE + 2 * TLS_RECORD_SIZE];
 };

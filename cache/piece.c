@@ -507,11 +507,13 @@ void piece_count_bytes(const struct piece *piece, bool is_hit, size_t length, en
         *farthest = tier;
 }
 
-/* A lent slab needs fresh pages when it is reused. That pays only if it is read more than once. */
+/* A lent slab needs fresh pages when it is reused. That pays if it is read more than once, or if
+ * the tier has so much room that it will not be reused soon. */
 bool piece_lend(struct piece *piece)
 {
     if (!piece->was_spliced && piece_is_large(piece) && piece->state == PIECE_WHOLE &&
-        piece->node.uses > 0)
+        (piece->node.uses > 0 ||
+         (piece->version->storable && budget_is_roomy(&piece->version->cache->budget))))
         piece->was_spliced = true;
     return piece->was_spliced;
 }

@@ -278,7 +278,7 @@ static void take(struct reader *reader, size_t limit, struct span *out)
     *out = (struct span){.data = piece->bytes + (reader->position - piece->offset),
                          .length = min_u64(limit, ready_until - reader->position),
                          .owner = &piece->ref,
-                         .spliceable = held->is_hit && piece_lend(piece)};
+                         .spliceable = piece_lend(piece)};
     piece_count_bytes(piece, held->is_hit, out->length, &reader->tier);
     reader->position += out->length;
     if (reader->position == min_u64(piece_end(piece), reader->end))

@@ -133,6 +133,11 @@ uint64_t budget_room(const struct budget *budget, enum ram_use use)
     return room;
 }
 
+bool budget_is_roomy(const struct budget *budget)
+{
+    return budget->total < budget->limit - budget->limit / 8;
+}
+
 uint64_t budget_passage(const struct budget *budget)
 {
     uint64_t room = budget_room(budget, RAM_BLOCKS);

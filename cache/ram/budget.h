@@ -53,6 +53,8 @@ void budget_settle(struct budget *budget);
 
 /* The most that this use could grow to, given what the others hold within their shares. */
 uint64_t budget_room(const struct budget *budget, enum ram_use use);
+/* Whether more than an eighth of the tier is unused. */
+bool budget_is_roomy(const struct budget *budget);
 /* The most that blocks may take which are fetched ahead, or wait to be written. */
 uint64_t budget_passage(const struct budget *budget);
 /* Whether rows can grow without evicting rows. */

@@ -1,6 +1,7 @@
 #include "cache/ram/shelf.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #include "base/checksum.h"
 #include "base/metrics.h"
@@ -11,6 +12,8 @@ enum {
     SLABS_MAX = 1 << PLACE_BITS,
     INDEX_BYTES_PER_ROW = 24
 };
+
+#define HUGE_PAGE_SIZE (2 * MIB)
 
 struct row {
     struct s3fifo_node node;
@@ -85,6 +88,19 @@ static void erase(struct shelf *shelf, const uint64_t *entry)
     shelf->index[gap] = 0;
 }
 
+/* Every look-up lands on another page of it, so a large one gets huge pages. */
+static uint64_t *allocate_index(size_t size)
+{
+    size_t bytes = size * sizeof(uint64_t);
+    if (bytes < HUGE_PAGE_SIZE)
+        return calloc(1, bytes);
+    uint64_t *index = aligned_alloc(HUGE_PAGE_SIZE, bytes);
+    if (!index)
+        return NULL;
+    madvise(index, bytes, MADV_HUGEPAGE);
+    return memset(index, 0, bytes);
+}
+
 static bool fit_index(struct shelf *shelf, size_t slab_count)
 {
     size_t wanted = slab_count * shelf->rows_per_slab * 3 / 2 + 1;
@@ -93,7 +109,7 @@ static bool fit_index(struct shelf *shelf, size_t slab_count)
     size_t size = 2;
     while (size < wanted)
         size *= 2;
-    uint64_t *index = calloc(size, sizeof *index);
+    uint64_t *index = allocate_index(size);
     if (!index)
         return false;
     for (size_t i = 0; i < shelf->index_size; i++) {

@@ -337,13 +337,17 @@ static bool take_outputs(struct connection *connection)
     return connection->output && (connection->records || !needs_records);
 }
 
-static void take_turn(struct connection *connection, struct text *input)
+static void begin_turn(struct connection *connection)
 {
     struct worker *worker = connection->worker;
     bool is_short =
         worker->is_bulk_turn && !worker_has_passed(worker, worker->short_reply_ms, SHORT_TURNS_MS);
     connection->turn_size = is_short ? SHORT_WINDOW : BYTES_PER_TURN;
     connection->was_put_off = false;
+}
+
+static void take_turn(struct connection *connection, struct text *input)
+{
     uint64_t enough = connection->sent + connection->turn_size;
     for (int round = 0; round < ROUNDS_PER_TURN && connection->phase <= PHASE_FINISHING; round++) {
         connection->has_work = false;
@@ -439,6 +443,16 @@ static void settle(struct connection *connection)
         connection_cut_off(connection);
 }
 
+/* Answers into the output, and says whether writing that can wait for the other sockets' answers. */
+static bool prepare_replies(struct connection *connection, struct text *input)
+{
+    if (connection->phase != PHASE_OPEN || connection->is_bulk || connection->blocked_ms != 0 ||
+        !worker_has_others_ready(connection->worker))
+        return false;
+    advance(connection, input);
+    return worker_delay_write(connection->worker, connection->output->unsent);
+}
+
 void connection_serve(struct connection *connection, bool readable)
 {
     struct worker *worker = connection->worker;
@@ -451,12 +465,18 @@ void connection_serve(struct connection *connection, bool readable)
     connection->serving = true;
     struct text fresh = readable && connection->reading ? receive(connection) : TEXT("");
     struct text input = join_backlog(connection, fresh);
-    take_turn(connection, &input);
+    begin_turn(connection);
+    bool writes_later = fresh.length > 0 && prepare_replies(connection, &input);
+    if (!writes_later)
+        take_turn(connection, &input);
     keep_backlog(connection, input);
     connection->serving = false;
     worker_return_output(worker, &connection->records);
     worker_return_output(worker, &connection->output);
-    settle(connection);
+    if (writes_later)
+        connection_schedule(connection);
+    else
+        settle(connection);
 }
 
 /* A socket can fill just as a batch ends, so that no output is held while it is waited for. */

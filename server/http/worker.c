@@ -12,6 +12,10 @@
 
 #define SLOWEST_SWEEP_MS 250
 #define DRAIN_SWEEP_MS 20
+/* More would leave the processor's cache before it is written. */
+#define DELAYED_BYTES_MAX (512 * KIB)
+/* A longer write is worth a system call by itself. */
+#define DELAYED_WRITE_MAX (64 * KIB)
 
 static void run_scheduled(evutil_socket_t fd, short what, void *argument)
 {
@@ -20,13 +24,28 @@ static void run_scheduled(evutil_socket_t fd, short what, void *argument)
     struct worker *worker = argument;
     for (struct list *link; (link = list_pop(&worker->scheduled));)
         connection_serve(CONTAINER_OF(link, struct connection, scheduled), false);
+    worker->delayed_writes = worker->delayed_bytes = 0;
+}
+
+bool worker_has_others_ready(const struct worker *worker)
+{
+    return event_base_get_num_events(loop_base(worker->loop), EVENT_BASE_COUNT_ACTIVE) > 0;
+}
+
+bool worker_delay_write(struct worker *worker, size_t bytes)
+{
+    if (bytes == 0 || bytes > DELAYED_WRITE_MAX || worker->delayed_writes == DELAYED_WRITES_MAX ||
+        worker->delayed_bytes + bytes > DELAYED_BYTES_MAX)
+        return false;
+    worker->delayed_writes++;
+    worker->delayed_bytes += bytes;
+    return true;
 }
 
 static void run_bulk(evutil_socket_t fd, short what, void *argument)
 {
-    (void)fd;
-    (void)what;
     struct worker *worker = argument;
+    run_scheduled(fd, what, worker); /* Short replies go first. */
     struct list *link = list_pop(&worker->bulk);
     worker->is_bulk_turn = true;
     if (link)
@@ -61,6 +80,12 @@ static void start_sweep(struct worker *worker)
     timer_start(&worker->sweep, min_u64(divide_up(shortest, 4), slowest));
 }
 
+static void drop_spare_outputs(struct worker *worker, size_t kept)
+{
+    while (worker->spare_output_count > kept)
+        output_destroy(worker_take_output(worker));
+}
+
 static void sweep(struct timer *timer)
 {
     struct worker *worker = CONTAINER_OF(timer, struct worker, sweep);
@@ -73,6 +98,7 @@ static void sweep(struct timer *timer)
     }
     LIST_EACH (link, &worker->connections)
         connection_check(CONTAINER_OF(link, struct connection, link));
+    drop_spare_outputs(worker, OUTPUTS_PER_TURN);
     meter_worker(worker);
     start_sweep(worker);
 }
@@ -153,8 +179,7 @@ void worker_destroy(struct worker *worker)
     loop_destroy(worker->loop);
     for (struct list *link; (link = list_pop(&worker->spare_exchanges));)
         free(CONTAINER_OF(link, struct exchange, link));
-    while (worker->spare_output_count > 0)
-        output_destroy(worker_take_output(worker));
+    drop_spare_outputs(worker, 0);
     splicer_close(&worker->splicer);
     buffer_free(&worker->log_line);
     free(worker);

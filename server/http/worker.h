@@ -9,6 +9,8 @@
 #include "server/http/tls.h"
 
 #define READ_SIZE (64 * KIB)
+#define DELAYED_WRITES_MAX 16
+#define OUTPUTS_PER_TURN 2 /* Plain bytes, and TLS records. */
 
 /* Which allowance a connection counts against. */
 enum admission {
@@ -37,6 +39,7 @@ struct worker {
     struct list connections;
     struct list scheduled; /* Those with work that no socket event will bring. */
     struct event run_scheduled;
+    size_t delayed_writes, delayed_bytes; /* Of those. */
     struct list bulk; /* Those that wait for a turn at their long replies. */
     struct event run_bulk;
     bool is_bulk_turn;
@@ -55,7 +58,7 @@ struct worker {
     /* Kept here, so that an idle connection holds no buffer. */
     struct list spare_exchanges;
     size_t spare_exchange_count;
-    struct output *spare_outputs[2];
+    struct output *spare_outputs[DELAYED_WRITES_MAX + OUTPUTS_PER_TURN];
     size_t spare_output_count;
     struct splicer splicer;
     struct buffer log_line;
@@ -77,6 +80,12 @@ void worker_destroy(struct worker *worker);
 /* Queues a connection's link, unless it is queued. Each time that the loop has polled its sockets
  * and seen to all else, one such connection gets a turn. */
 void worker_queue_bulk(struct worker *worker, struct list *link);
+
+/* Replies to sockets that became ready together are written together, after the last has been read.
+ * That keeps the processor's caches on one job at a time, and wakes a local client once for all. */
+bool worker_has_others_ready(const struct worker *worker);
+/* If true, schedule the connection instead of writing. False once enough is waiting. */
+bool worker_delay_write(struct worker *worker, size_t bytes);
 
 /* An empty batch, or NULL. */
 struct output *worker_take_output(struct worker *worker);

@@ -10,6 +10,8 @@
 
 /* What a download gets at a time when there is no room for a block. */
 #define SHRUNK_PIECE_SIZE (256 * KIB)
+/* What a short read gets at most: it may lie across two chunks. */
+#define SHORT_PIECE_SIZE (2 * CHUNK_SIZE)
 
 struct extent {
     uint64_t offset, end;
@@ -52,9 +54,18 @@ uint32_t piece_cost(const struct piece *piece)
     return cost_of(piece->version, piece->capacity);
 }
 
-static struct piece **chain_of(struct version *version, uint64_t offset)
+static struct piece **chain_at(struct version *version, uint64_t offset)
 {
-    return &version->chains[offset / BLOCK_SIZE % version->chain_count];
+    return &version->chains[offset / CHAIN_SPAN % version->chain_count];
+}
+
+/* A block can have a hundred short pieces, which are listed by where they start. Longer ones are
+ * listed at the start of their block. */
+static struct piece **chain_of(struct piece *piece)
+{
+    bool is_short = piece->capacity <= SHORT_PIECE_SIZE;
+    return chain_at(piece->version,
+                    is_short ? piece->offset : round_down(piece->offset, BLOCK_SIZE));
 }
 
 static void end_read_ahead(struct piece *piece)
@@ -68,7 +79,7 @@ static void destroy(struct ref *ref)
     struct piece *piece = CONTAINER_OF(ref, struct piece, ref);
     struct version *version = piece->version;
     pthread_mutex_lock(&version->lock);
-    struct piece **at = chain_of(version, piece->offset);
+    struct piece **at = chain_of(piece);
     while (*at && *at != piece)
         at = &(*at)->next;
     if (*at)
@@ -150,18 +161,26 @@ static bool would_delay(const struct piece *piece, const struct search *search)
            piece->offset + piece->ready < search->wanted.end;
 }
 
+static bool serves(const struct piece *piece, const struct search *search)
+{
+    return piece->offset <= search->wanted.offset && piece_end(piece) >= search->wanted.end &&
+           piece->ref.count > 0 && may_join(piece, search->reach) && !would_delay(piece, search);
+}
+
 /* Under the version's lock. Prefers a piece that is whole. */
 static struct piece *find(struct version *version, const struct search *search)
 {
+    uint64_t offset = search->wanted.offset;
+    uint64_t block = round_down(offset, BLOCK_SIZE);
+    uint64_t starts[] = {offset, offset - min_u64(offset - block, SHORT_PIECE_SIZE), block};
     struct piece *best = NULL;
-    for (struct piece *piece = *chain_of(version, search->wanted.offset); piece;
-         piece = piece->next) {
-        if (piece->offset > search->wanted.offset || piece_end(piece) < search->wanted.end ||
-            piece->ref.count == 0 || !may_join(piece, search->reach) || would_delay(piece, search))
+    for (size_t i = 0; i < COUNT_OF(starts); i++) {
+        if (i > 0 && starts[i] / CHAIN_SPAN == starts[i - 1] / CHAIN_SPAN)
             continue;
-        best = piece;
-        if (piece->state == PIECE_WHOLE)
-            break;
+        for (struct piece *piece = *chain_at(version, starts[i]);
+             piece && !(best && best->state == PIECE_WHOLE); piece = piece->next)
+            if (serves(piece, search))
+                best = piece;
     }
     return best && ref_try_retain(&best->ref) ? best : NULL;
 }
@@ -323,7 +342,8 @@ static void reuse_leading_pieces(struct piece *piece)
  * asks for when it is short of room, is still on its way from a source. */
 static bool is_coming_in_steps(struct version *version, struct extent extent, enum reach reach)
 {
-    for (struct piece *piece = *chain_of(version, extent.offset); piece; piece = piece->next)
+    for (struct piece *piece = *chain_at(version, round_down(extent.offset, BLOCK_SIZE)); piece;
+         piece = piece->next)
         if (piece->capacity == SHRUNK_PIECE_SIZE && piece->state == PIECE_FILLING &&
             piece->ready < piece->capacity && piece->tier != TIER_DISK &&
             piece->offset >= extent.offset && piece_end(piece) <= extent.end &&
@@ -360,7 +380,7 @@ static bool list_or_find(struct piece *piece, struct search search,
     *rival = find(version, &search);
     bool is_listed = !*rival && !(request && yields_to_steps(request, extent, rival));
     if (is_listed) {
-        struct piece **chain = chain_of(version, piece->offset);
+        struct piece **chain = chain_of(piece);
         piece->next = *chain;
         *chain = piece;
     }

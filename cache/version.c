@@ -11,8 +11,9 @@
 #include "cache/piece.h"
 
 enum {
-    CHAINS_MAX = 4096,
-    CHAINS_IF_UNSIZED = 64,
+    /* Both are odd, so that the starts of blocks fall in every chain. */
+    CHAINS_MAX = 4095,
+    CHAINS_IF_UNSIZED = 63,
     ACCESS_BITS = 8,
     SHARED_FLAG = 1 << (ACCESS_BITS - 1)
 };
@@ -67,7 +68,7 @@ static struct text place_text(char **cursor, struct text text)
 static struct version *create(const struct version_spec *spec)
 {
     size_t chains = spec->size == SIZE_UNKNOWN ? CHAINS_IF_UNSIZED
-                                               : min_u64(spec->size / BLOCK_SIZE + 1, CHAINS_MAX);
+                                               : min_u64(spec->size / CHAIN_SPAN + 1, CHAINS_MAX);
     size_t bytes = sizeof(struct version) + chains * sizeof(void *) + spec->path.length +
                    spec->validator.length + 2;
     struct version *version = calloc(1, bytes);

@@ -31,6 +31,9 @@ struct version_spec {
     struct text commit;
 };
 
+/* The bytes of a version for which there is one chain of pieces, until the chains repeat. */
+#define CHAIN_SPAN (256 * KIB)
+
 struct version {
     struct ref ref;
     struct cache *cache;
@@ -56,7 +59,7 @@ struct version {
     struct http_origin *prover; /* The one driver that may touch the proof now, or NULL. */
     size_t prover_uses;
     size_t chain_count;
-    struct piece *chains[]; /* Its pieces in RAM, by block. They hold it, not it them. */
+    struct piece *chains[]; /* Its pieces in RAM, by place. They hold it, not it them. */
 };
 
 /* The live versions of a cache, so that all who name one share its pieces. */

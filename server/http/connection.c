@@ -443,7 +443,8 @@ static void settle(struct connection *connection)
         connection_cut_off(connection);
 }
 
-/* Answers into the output, and says whether writing that can wait for the other sockets' answers. */
+/* Answers into the output, and says whether writing that can wait for the other sockets' answers.
+ */
 static bool prepare_replies(struct connection *connection, struct text *input)
 {
     if (connection->phase != PHASE_OPEN || connection->is_bulk || connection->blocked_ms != 0 ||

@@ -40,7 +40,7 @@ struct worker {
     struct list scheduled; /* Those with work that no socket event will bring. */
     struct event run_scheduled;
     size_t delayed_writes, delayed_bytes; /* Of those. */
-    struct list bulk; /* Those that wait for a turn at their long replies. */
+    struct list bulk;                     /* Those that wait for a turn at their long replies. */
     struct event run_bulk;
     bool is_bulk_turn;
     uint64_t short_reply_ms; /* When the last one was sent. */

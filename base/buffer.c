@@ -45,6 +45,12 @@ void buffer_append_text(struct buffer *buffer, struct text text)
     buffer_append(buffer, text.data, text.length);
 }
 
+void buffer_append_u64(struct buffer *buffer, uint64_t value)
+{
+    char digits[20];
+    buffer_append_text(buffer, text_from_u64(value, digits));
+}
+
 void buffer_printf(struct buffer *buffer, const char *format, ...)
 {
     va_list args;

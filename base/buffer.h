@@ -17,6 +17,7 @@ void buffer_free(struct buffer *buffer);
 char *buffer_extend(struct buffer *buffer, size_t length);
 void buffer_append(struct buffer *buffer, const void *data, size_t length);
 void buffer_append_text(struct buffer *buffer, struct text text);
+void buffer_append_u64(struct buffer *buffer, uint64_t value);
 void buffer_printf(struct buffer *buffer, const char *format, ...) PRINTF_LIKE(2, 3);
 /* Percent-encodes all but unreserved characters and '/'. */
 void buffer_append_url_path(struct buffer *buffer, struct text text);

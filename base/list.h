@@ -38,6 +38,12 @@ static inline void list_append(struct list *head, struct list *link)
     head->prev = link;
 }
 
+static inline void list_init_with(struct list *head, struct list *link)
+{
+    list_init(head);
+    list_append(head, link);
+}
+
 static inline void list_prepend(struct list *head, struct list *link)
 {
     list_append(head->next, link);

@@ -13,16 +13,10 @@ void metrics_render_head(struct buffer *out, const struct metric_spec *spec)
                       spec->type);
 }
 
-static void append_number(struct buffer *out, uint64_t number)
-{
-    char digits[20];
-    buffer_append_text(out, text_from_u64(number, digits));
-}
-
 /* Exact, and with no zeros at the end. */
 static void append_seconds(struct buffer *out, uint64_t ns)
 {
-    append_number(out, ns / SECOND_NS);
+    buffer_append_u64(out, ns / SECOND_NS);
     char digits[20];
     struct text fraction = text_from_u64(SECOND_NS + ns % SECOND_NS, digits);
     while (fraction.data[fraction.length - 1] == '0')
@@ -43,7 +37,7 @@ static void append_sample(struct buffer *out, const char *name, const char *suff
         buffer_append_text(out, TEXT("-"));
         value = -value;
     }
-    (is_seconds ? append_seconds : append_number)(out, value);
+    (is_seconds ? append_seconds : buffer_append_u64)(out, value);
     buffer_append_text(out, TEXT("\n"));
 }
 
@@ -68,7 +62,7 @@ void metrics_render_histogram(struct buffer *out, const struct metric_spec *spec
         else
             buffer_append_text(out, TEXT("+Inf"));
         buffer_append_text(out, TEXT("\"} "));
-        append_number(out, count);
+        buffer_append_u64(out, count);
         buffer_append_text(out, TEXT("\n"));
     }
     append_sample(out, spec->name, "_sum", labels, histogram->sum_ns, true);

@@ -186,3 +186,10 @@ size_t text_utf8_length(struct text text)
     bool is_surrogate = code >= 0xd800 && code <= 0xdfff;
     return code < smallest[length] || code > 0x10ffff || is_surrogate ? 0 : length;
 }
+
+bool text_is_utf8(struct text text)
+{
+    for (size_t length; (length = text_utf8_length(text)) > 0;)
+        text = (struct text){text.data + length, text.length - length};
+    return text.length == 0;
+}

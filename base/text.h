@@ -26,6 +26,12 @@ static inline bool text_equals(struct text a, struct text b)
     return a.length == b.length && (a.length == 0 || memcmp(a.data, b.data, a.length) == 0);
 }
 
+/* Copies the text to `at`, and returns where it ends. */
+static inline char *text_put(char *at, struct text text)
+{
+    return mempcpy(at, text.data, text.length);
+}
+
 /* In byte order, as strcmp() would. */
 int text_compare(struct text a, struct text b);
 bool text_equals_nocase(struct text a, struct text b);
@@ -53,5 +59,6 @@ void hex_encode(const void *bytes, size_t size, char *out);
 bool hex_decode(struct text text, void *out, size_t size);
 /* Length of the valid UTF-8 character that text starts with, or 0. */
 size_t text_utf8_length(struct text text);
+bool text_is_utf8(struct text text);
 
 #endif

@@ -273,8 +273,7 @@ static void pass_disk_by(struct fill_state *state)
     state->plan.try_disk = false;
     ++*tally_of(state);
     struct list alone;
-    list_init(&alone);
-    list_append(&alone, &state->fill.link);
+    list_init_with(&alone, &state->fill.link);
     fill_set_tier(&state->fill, TIER_ORIGIN);
     send_to_source(&alone);
 }

@@ -89,9 +89,7 @@ static void add_parts(struct gather *gather, struct byte_range range, uint8_t *i
 
 static int compare_parts(const void *a, const void *b)
 {
-    uint64_t left = ((const struct part *)a)->offset;
-    uint64_t right = ((const struct part *)b)->offset;
-    return (left > right) - (left < right);
+    return compare_u64(((const struct part *)a)->offset, ((const struct part *)b)->offset);
 }
 
 static struct gather *fail_for_memory(struct gather *gather, struct error *err)

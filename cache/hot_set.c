@@ -31,20 +31,15 @@ struct census {
     size_t count;
 };
 
-static int compare_numbers(uint64_t a, uint64_t b)
-{
-    return (a > b) - (a < b);
-}
-
 static int compare_versions(const void *a, const void *b)
 {
-    return compare_numbers((*(struct version *const *)a)->serial,
-                           (*(struct version *const *)b)->serial);
+    return compare_u64((*(struct version *const *)a)->serial,
+                       (*(struct version *const *)b)->serial);
 }
 
 static int compare_serial(const void *serial, const void *version)
 {
-    return compare_numbers(*(const uint64_t *)serial, (*(struct version *const *)version)->serial);
+    return compare_u64(*(const uint64_t *)serial, (*(struct version *const *)version)->serial);
 }
 
 /* Rows are found through a parsed header, so a version without one has none. */
@@ -117,16 +112,16 @@ static bool collect(struct census *census, struct cache *cache, uint64_t most)
 
 static int compare_runs(const struct entry *a, const struct entry *b)
 {
-    return a->heat != b->heat         ? compare_numbers(b->heat, a->heat)
-           : a->version != b->version ? compare_numbers(a->version, b->version)
-                                      : compare_numbers(a->size, b->size);
+    return a->heat != b->heat         ? compare_u64(b->heat, a->heat)
+           : a->version != b->version ? compare_u64(a->version, b->version)
+                                      : compare_u64(a->size, b->size);
 }
 
 static int compare_entries(const void *a, const void *b)
 {
     const struct entry *left = a, *right = b;
     int order = compare_runs(left, right);
-    return order ? order : compare_numbers(left->offset, right->offset);
+    return order ? order : compare_u64(left->offset, right->offset);
 }
 
 static bool make_room(struct hot_set *set, size_t runs, size_t rows)

@@ -28,8 +28,7 @@ struct throttle {
 static void pass_on(struct throttle *throttle, struct fill *fill)
 {
     struct list alone;
-    list_init(&alone);
-    list_append(&alone, &fill->link);
+    list_init_with(&alone, &fill->link);
     metric_add(METRIC_FILLS_THROTTLED, -1);
     throttle->source->fetch(throttle->source, &alone);
 }

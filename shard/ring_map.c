@@ -3,6 +3,7 @@
 #include <jansson.h>
 #include <stdlib.h>
 
+#include "base/json_read.h"
 #include "base/json_tree.h"
 
 static bool malformed(struct error *err, const char *reason)
@@ -23,8 +24,8 @@ static bool read_member(json_t *entry, struct ring_member *member, struct ring_c
         return malformed(err, problem.text);
     if (!is_placed)
         return true;
-    const char *zone = json_string_value(json_object_get(entry, "zone"));
-    const char *url = json_string_value(json_object_get(entry, "url"));
+    const char *zone = json_string_at(entry, "zone");
+    const char *url = json_string_at(entry, "url");
     if (weight < 1 || weight > RING_WEIGHT_MAX)
         return malformed(err, "a weight is out of range");
     if (!is_self && !(url && (strncmp(url, "http://", 7) == 0 || strncmp(url, "https://", 8) == 0)))

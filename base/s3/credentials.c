@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/json_read.h"
 #include "base/json_tree.h"
 #include "base/s3/profile.h"
 #include "base/s3/xml.h"
@@ -152,11 +153,6 @@ static bool ask_sts(struct finding *finding, struct text token_file, struct text
     return (ask(finding) && take_from_xml(finding)) || error_wrap(finding->err, "STS");
 }
 
-static struct text member(const json_t *object, const char *name)
-{
-    return text_of(json_string_value(json_object_get(object, name)));
-}
-
 static bool take_from_json(struct finding *finding)
 {
     struct text body = buffer_text(&finding->call.body);
@@ -164,9 +160,9 @@ static bool take_from_json(struct finding *finding)
     if (!reply)
         return finding->err->kind == ERROR_UPSTREAM &&
                error_set(finding->err, ERROR_UPSTREAM, "its reply is not JSON");
-    take_expiry(finding, member(reply, "Expiration"));
-    bool ok = take_keys(finding, member(reply, "AccessKeyId"), member(reply, "SecretAccessKey"),
-                        member(reply, "Token"));
+    take_expiry(finding, json_text_at(reply, "Expiration"));
+    bool ok = take_keys(finding, json_text_at(reply, "AccessKeyId"),
+                        json_text_at(reply, "SecretAccessKey"), json_text_at(reply, "Token"));
     json_decref(reply);
     return ok;
 }

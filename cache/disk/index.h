@@ -10,10 +10,10 @@
 #include <dirent.h>
 
 #include "base/pool.h"
+#include "base/ticker.h"
 #include "cache/disk/format.h"
 #include "cache/disk/report.h"
 #include "cache/disk/store.h"
-#include "cache/disk/ticker.h"
 #include "cache/s3fifo.h"
 #include "config/settings.h"
 

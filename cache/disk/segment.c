@@ -193,7 +193,7 @@ bool segment_passes(const struct batched_run *run, const uint8_t *bytes)
 }
 
 /* A stream's last segment is laid out as a full one, and ends where its file does. */
-uint64_t segment_length(struct handle *handle, const struct place *place)
+static uint64_t segment_length(struct handle *handle, const struct place *place)
 {
     const struct segment_layout *layout = &place->layout;
     struct stat status;

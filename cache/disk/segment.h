@@ -45,8 +45,6 @@ struct block_part {
     uint64_t length; /* Of the segment's data. */
 };
 
-/* The length of its data, where the version is not at hand. */
-uint64_t segment_length(struct handle *handle, const struct place *place);
 /* As segment_read(), but from the device. `into` stands for the whole block, and may be NULL. */
 uint64_t segment_read_back(struct handle *handle, const struct place *place, struct block_part part,
                            uint8_t *into);

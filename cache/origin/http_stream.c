@@ -59,8 +59,7 @@ static bool take_proof(struct http_origin *http, struct version *version, struct
         version->prover_uses++;
     } else {
         struct list alone;
-        list_init(&alone);
-        list_append(&alone, &fill->link);
+        list_init_with(&alone, &fill->link);
         inbox_put_fills(&version->prover->inbox, &alone);
     }
     pthread_mutex_unlock(&version->lock);

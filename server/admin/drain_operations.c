@@ -1,4 +1,5 @@
 /* /v1/drain/{node}: POST starts a drain, and GET reports on it. Any member passes it on. */
+#include "base/json_read.h"
 #include "server/admin/operation.h"
 #include "server/peer/context.h"
 #include "server/peer/drain.h"
@@ -18,7 +19,7 @@ static json_t *pass_on(struct node *node, json_t *arguments, bool start, struct 
                   "this node is not part of a cluster, so it cannot be drained");
         return NULL;
     }
-    const char *id = json_string_value(json_object_get(arguments, "node"));
+    const char *id = json_string_at(arguments, "node");
     json_t *order = json_pack("{sb}", "start", start);
     json_t *report = order ? operation_call(node, id, drain_here, order, err) : NULL;
     json_decref(order);

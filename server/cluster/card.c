@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "base/json_read.h"
 #include "base/json_tree.h"
 #include "cache/origins.h"
 #include "cache/purges.h"
@@ -110,7 +111,7 @@ static bool unpack(const struct context *context, struct card *card, struct erro
         return error_set(err, ERROR_INVALID, "malformed health check: %s", problem.text);
     card->places_alike = version == RING_PLACEMENT_VERSION && replicas == context->roster.replicas;
     card->ring_digest = strtoull(ring, NULL, 16);
-    const char *purges = json_string_value(json_object_get(card->root, "purges_digest"));
+    const char *purges = json_string_at(card->root, "purges_digest");
     card->purges_digest = purges ? strtoull(purges, NULL, 16) : 0;
     return profile_from_json(node, &card->node, err);
 }
@@ -152,8 +153,7 @@ void card_compare_origins(const struct context *context, const struct card *card
         const char *name = origin->name.data;
         /* What is still being read of a retired origin is no conflict, and involves no peer. */
         bool is_served = !origin->is_retired;
-        const char *theirs =
-            is_served ? json_string_value(json_object_get(all_theirs, name)) : NULL;
+        const char *theirs = is_served ? json_string_at(all_theirs, name) : NULL;
         bool differs = theirs && strcmp(theirs, identity_text(origin, identity)) != 0;
         if (put(&member->other_origins, i, differs))
             log_error("origin %s of member %s is not the one of that name here, so they share none "
@@ -204,7 +204,6 @@ void card_learn_absent(struct context *context, const struct card *card)
         struct profile profile;
         struct error ignored;
         if (profile_from_json(json_object_get(entry, "node"), &profile, &ignored))
-            learn(context, &profile,
-                  (uint64_t)json_integer_value(json_object_get(entry, "grace_ms")));
+            learn(context, &profile, json_u64_at(entry, "grace_ms"));
     }
 }

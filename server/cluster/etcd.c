@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "base/json_read.h"
 #include "base/json_tree.h"
 #include "server/cluster/discovery.h"
 #include "server/cluster/etcd_call.h"
@@ -155,7 +156,7 @@ static void on_events(struct etcd_call *call, json_t *message)
     json_t *events = json_object_get(message, "events");
     for (size_t i = 0; i < json_array_size(events); i++) {
         json_t *event = json_array_get(events, i);
-        struct text type = text_of(json_string_value(json_object_get(event, "type")));
+        struct text type = json_text_at(event, "type");
         see_key(etcd, json_object_get(event, "kv"), text_equals(type, TEXT("DELETE")));
     }
     etcd->failures = 0;

@@ -3,6 +3,7 @@
 #include <openssl/evp.h>
 #include <stdlib.h>
 
+#include "base/json_read.h"
 #include "base/json_tree.h"
 
 json_t *etcd_bytes(struct text bytes)
@@ -45,8 +46,8 @@ static json_t *parse(struct text line, int status, struct error *err)
         json_t *result = json_object_get(root, "result");
         message = json_incref(result ? result : root);
     } else {
-        const char *reason = json_string_value(
-            json_object_get(json_is_object(complaint) ? complaint : root, "message"));
+        const char *reason =
+            json_string_at(json_is_object(complaint) ? complaint : root, "message");
         error_set(err, ERROR_UPSTREAM, "it answered %d: %.300s", status,
                   reason ? reason : "is this the client port of etcd 3.4 or later?");
     }

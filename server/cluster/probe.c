@@ -1,5 +1,6 @@
 #include "server/cluster/probe.h"
 
+#include "base/json_read.h"
 #include "base/json_tree.h"
 
 static enum transfer_verdict on_body(struct transfer *transfer, const uint8_t *data, size_t length)
@@ -14,7 +15,7 @@ static enum transfer_verdict on_body(struct transfer *transfer, const uint8_t *d
 static bool explain_refusal(int status, struct text body, struct error *err)
 {
     json_t *problem = json_tree_parse(body, 0, ERROR_UPSTREAM, NULL);
-    const char *detail = json_string_value(json_object_get(problem, "detail"));
+    const char *detail = json_string_at(problem, "detail");
     error_set(err, status == 403 ? ERROR_FORBIDDEN : ERROR_UPSTREAM, "it answered %d: %.300s",
               status, detail ? detail : "is this the data port of a nearshard node?");
     json_decref(problem);

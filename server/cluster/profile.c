@@ -10,13 +10,6 @@ static bool is_visible_ascii(const char *string)
     return true;
 }
 
-static bool is_utf8(struct text text)
-{
-    for (size_t length; (length = text_utf8_length(text)) > 0;)
-        text = (struct text){text.data + length, text.length - length};
-    return text.length == 0;
-}
-
 static bool is_http_url(const char *url)
 {
     struct text rest = text_of(url);
@@ -35,8 +28,8 @@ bool profile_init(struct profile *profile, const char *id, const char *zone, con
                          "'%.200s' cannot be a node id: use up to %d ASCII letters, digits and "
                          "punctuation, with no spaces",
                          id, MEMBER_NAME_MAX);
-    if (zone &&
-        !(is_utf8(text_of(zone)) && text_copy(text_of(zone), profile->zone, sizeof profile->zone)))
+    if (zone && !(text_is_utf8(text_of(zone)) &&
+                  text_copy(text_of(zone), profile->zone, sizeof profile->zone)))
         return error_set(err, ERROR_INVALID, "the zone of %s must be UTF-8 of at most %d bytes", id,
                          MEMBER_NAME_MAX);
     if (url && url[0] &&

@@ -26,7 +26,8 @@ struct record *roster_find(const struct roster *roster, const char *id)
     return found ? roster->records[at] : NULL;
 }
 
-enum standing record_standing(const struct record *record)
+/* With leaving taken into account. */
+static enum standing record_standing(const struct record *record)
 {
     bool is_leaving = record->profile.leaving && record->standing != STANDING_GONE;
     return is_leaving ? STANDING_LEAVING : record->standing;

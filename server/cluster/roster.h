@@ -49,8 +49,6 @@ bool roster_init(struct roster *roster, const struct profile *self, unsigned rep
 void roster_free(struct roster *roster);
 
 struct record *roster_find(const struct roster *roster, const char *id);
-/* With leaving taken into account. */
-enum standing record_standing(const struct record *record);
 
 /* Adds a member that is not known yet, as STANDING_GONE. NULL, with a log line, at the limit or if
  * memory runs out. */

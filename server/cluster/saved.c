@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/json_read.h"
 #include "base/json_tree.h"
 #include "base/log.h"
 #include "base/pool.h"
@@ -119,7 +120,7 @@ static bool restore(struct saved *saved, struct roster *roster, json_t *root, st
     if (format != SAVED_FORMAT)
         return error_set(err, ERROR_DAMAGED, "it has format %lld, and this release reads format %d",
                          format, SAVED_FORMAT);
-    const char *node = json_string_value(json_object_get(root, "node"));
+    const char *node = json_string_at(root, "node");
     if (!node || strcmp(node, roster->self->profile.id) != 0)
         return error_set(err, ERROR_DAMAGED, "a node with another id wrote it");
 

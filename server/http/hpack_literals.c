@@ -44,7 +44,7 @@ static char *put_integer(char *at, size_t value, size_t prefix_max)
 
 static char *put_string(char *at, struct text text)
 {
-    return mempcpy(put_integer(at, text.length, LENGTH_PREFIX_MAX), text.data, text.length);
+    return text_put(put_integer(at, text.length, LENGTH_PREFIX_MAX), text);
 }
 
 size_t hpack_literals_write(const struct fields *fields, char out[static HPACK_LITERALS_MAX])

@@ -215,11 +215,6 @@ static bool read_body(struct connection *connection, struct text *input)
 
 /* The reply */
 
-static char *put(char *at, struct text text)
-{
-    return mempcpy(at, text.data, text.length);
-}
-
 static void write_head(struct connection *connection, const struct exchange *exchange)
 {
     struct text start = connection->http1->sent_probe ? TEXT("TTP/1.1 ") : TEXT("HTTP/1.1 ");
@@ -233,10 +228,11 @@ static void write_head(struct connection *connection, const struct exchange *exc
     char *at = output_extend(connection->output, length);
     if (!at)
         return;
-    at = put(put(put(put(at, start), status), TEXT(" ")), phrase);
+    at = text_put(text_put(text_put(text_put(at, start), status), TEXT(" ")), phrase);
     for (const struct field *field = exchange->reply_fields.first; field; field = field->next)
-        at = put(put(put(put(at, TEXT("\r\n")), field->name), TEXT(": ")), field->value);
-    put(at, TEXT("\r\n\r\n"));
+        at = text_put(text_put(text_put(text_put(at, TEXT("\r\n")), field->name), TEXT(": ")),
+                      field->value);
+    text_put(at, TEXT("\r\n\r\n"));
 }
 
 static void choose_framing(struct connection *connection, struct exchange *exchange)

@@ -207,8 +207,7 @@ static void leave_peers(struct peers *peers, struct fill *fill)
         return;
     }
     struct list alone;
-    list_init(&alone);
-    list_append(&alone, &fill->link);
+    list_init_with(&alone, &fill->link);
     fill_set_tier(fill, TIER_ORIGIN);
     fills_ask_origin(fill->version, &alone);
 }

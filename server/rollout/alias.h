@@ -3,6 +3,7 @@
 #ifndef SERVER_ROLLOUT_ALIAS_H
 #define SERVER_ROLLOUT_ALIAS_H
 
+#include "base/json_read.h"
 #include "server/rollout/release.h"
 
 #define ALIAS_TARGET "release"
@@ -10,13 +11,13 @@
 
 static inline const char *alias_target(const struct document *alias)
 {
-    return json_string_value(json_object_get(alias->fields, ALIAS_TARGET));
+    return json_string_at(alias->fields, ALIAS_TARGET);
 }
 
 /* NULL if it was never switched. That release may have been dropped since. */
 static inline const char *alias_previous(const struct document *alias)
 {
-    return json_string_value(json_object_get(alias->fields, ALIAS_PREVIOUS));
+    return json_string_at(alias->fields, ALIAS_PREVIOUS);
 }
 
 /* Whether the document is an alias whose target, or whose previous one, is that release. */

@@ -71,24 +71,19 @@ enum range_verdict ranges_parse(struct text header, uint64_t size, struct byte_r
     return ignored ? RANGES_IGNORED : *count > 0 ? RANGES_SELECTED : RANGES_UNSATISFIABLE;
 }
 
-static char *put(char *at, struct text text)
-{
-    return mempcpy(at, text.data, text.length);
-}
-
 struct text content_range_format(const struct byte_range *range, uint64_t size,
                                  char out[static CONTENT_RANGE_SIZE])
 {
     char digits[20];
-    char *at = put(out, TEXT("bytes "));
+    char *at = text_put(out, TEXT("bytes "));
     if (range) {
-        at = put(at, text_from_u64(range->offset, digits));
+        at = text_put(at, text_from_u64(range->offset, digits));
         *at++ = '-';
-        at = put(at, text_from_u64(range->offset + range->length - 1, digits));
+        at = text_put(at, text_from_u64(range->offset + range->length - 1, digits));
     } else {
         *at++ = '*';
     }
     *at++ = '/';
-    at = put(at, text_from_u64(size, digits));
+    at = text_put(at, text_from_u64(size, digits));
     return (struct text){out, (size_t)(at - out)};
 }

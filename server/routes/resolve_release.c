@@ -32,7 +32,7 @@ static void write_files(const struct plan *plan, struct buffer *out)
         buffer_printf(out, "%s{\"path\":", i > 0 ? "," : "");
         json_write_string(out, plan->files[i].path);
         buffer_append_text(out, TEXT(",\"size\":"));
-        json_write_u64(out, plan->files[i].size);
+        buffer_append_u64(out, plan->files[i].size);
         buffer_printf(out, ",\"sha256\":\"%s\"}", digits);
     }
     buffer_append_text(out, TEXT("]"));

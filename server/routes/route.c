@@ -114,11 +114,6 @@ enum flow route_await_size(struct version *version, struct reader **reader,
     return FLOW_END;
 }
 
-static char *put(char *at, struct text text)
-{
-    return mempcpy(at, text.data, text.length);
-}
-
 void reply_note_object(struct request *request, const struct object *object)
 {
     reply_note_source(request, version_origin(object->version)->name, object->path,
@@ -146,15 +141,16 @@ void reply_cache_status(struct request *request, const struct resolve *resolve, 
                         ? resolve_tier(resolve)
                         : tier;
     char status[96];
-    char *at = put(status, resolution == RESOLVED_FETCHED       ? TEXT("nearshard; fwd=uri-miss")
-                           : resolution == RESOLVED_REVALIDATED ? TEXT("nearshard; fwd=stale")
-                           : tier >= TIER_PEER                  ? TEXT("nearshard; fwd=partial")
-                                                                : TEXT("nearshard; hit"));
+    char *at = text_put(status, resolution == RESOLVED_FETCHED ? TEXT("nearshard; fwd=uri-miss")
+                                : resolution == RESOLVED_REVALIDATED ? TEXT("nearshard; fwd=stale")
+                                : tier >= TIER_PEER ? TEXT("nearshard; fwd=partial")
+                                                    : TEXT("nearshard; hit"));
     if (resolution == RESOLVED_STALE) {
         uint64_t overdue = age > freshness->lifetime ? (uint64_t)(age - freshness->lifetime) : 0;
-        at = put(put(at, TEXT("; ttl=-")), text_from_u64(overdue / SECOND_MS + 1, digits));
+        at =
+            text_put(text_put(at, TEXT("; ttl=-")), text_from_u64(overdue / SECOND_MS + 1, digits));
     }
-    at = put(put(at, TEXT("; detail=")), text_of(tier_names[tier]));
+    at = text_put(text_put(at, TEXT("; detail=")), text_of(tier_names[tier]));
     reply_header(request, TEXT("cache-status"), (struct text){status, (size_t)(at - status)});
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/json_build.h"
+#include "base/json_read.h"
 #include "base/macros.h"
 #include "base/metrics.h"
 
@@ -149,7 +150,7 @@ static void add_times(struct histogram *sum, const json_t *pairs)
 void activity_add(struct activity *sum, const json_t *encoded)
 {
     for (size_t i = 0; i < RATE_COUNT; i++) {
-        double rate = json_number_value(json_object_get(encoded, rate_names[i]));
+        double rate = json_real_at(encoded, rate_names[i]);
         sum->rates[i] += fmin(fmax(rate, 0), RATE_MOST);
     }
     for (size_t i = 0; i < TIME_COUNT; i++)

@@ -1,6 +1,7 @@
 #include "server/status/figures.h"
 
 #include "base/json_build.h"
+#include "base/json_read.h"
 #include "base/json_text.h"
 #include "server/status/hottest.h"
 #include "server/status/recorder.h"
@@ -26,7 +27,7 @@ static void add_answer(struct totals *totals, const json_t *answer)
     activity_add(&totals->activity, json_object_get(answer, "activity"));
     const json_t *levels = json_object_get(answer, "levels");
     for (size_t i = 0; i < COUNT_OF(level_names); i++)
-        totals->levels[i] += (uint64_t)json_integer_value(json_object_get(levels, level_names[i]));
+        totals->levels[i] += json_u64_at(levels, level_names[i]);
 }
 
 static json_t *whole_to_json(double value)
@@ -104,8 +105,7 @@ static json_t *describe_answer(const json_t *answer)
 static json_t *describe_node(const json_t *member, const struct outcome *outcome)
 {
     const json_t *answer = outcome->result;
-    bool is_up =
-        text_equals(text_of(json_string_value(json_object_get(member, "health"))), TEXT("up"));
+    bool is_up = text_equals(json_text_at(member, "health"), TEXT("up"));
     json_t *problems = json_array();
     if (!answer && is_up)
         json_push(&problems, json_from_text(text_of(outcome->failure.message)));
@@ -117,9 +117,9 @@ static json_t *describe_node(const json_t *member, const struct outcome *outcome
                      answer  ? "up"
                      : is_up ? "silent"
                              : "down",
-                     "share", figure_to_json(json_number_value(json_object_get(member, "share"))),
-                     "problems", problems, "version", json_object_get(answer, "version"),
-                     "uptime_seconds", json_object_get(answer, "uptime_seconds"), "activity",
+                     "share", figure_to_json(json_real_at(member, "share")), "problems", problems,
+                     "version", json_object_get(answer, "version"), "uptime_seconds",
+                     json_object_get(answer, "uptime_seconds"), "activity",
                      answer ? describe_answer(answer) : json_null());
 }
 
@@ -206,8 +206,7 @@ static json_t *judge(const struct outcomes *outcomes, unsigned window_seconds, s
         const json_t *answer = outcomes->items[i].result;
         struct activity activity = {0};
         activity_add(&activity, json_object_get(answer, "activity"));
-        evidence_add(&evidence, outcomes->items[i].id, &activity,
-                     (uint64_t)json_integer_value(json_object_get(answer, "workers")));
+        evidence_add(&evidence, outcomes->items[i].id, &activity, json_u64_at(answer, "workers"));
     }
     return verdict_to_json(&evidence, window_seconds, outcomes->count - answering);
 }
@@ -222,8 +221,7 @@ json_t *figures_to_json(const json_t *members, const struct outcomes *outcomes,
         answering += outcomes->items[i].result != NULL;
     }
     json_t *verdict = judge(outcomes, window_seconds, answering);
-    json_t *nodes =
-        list_nodes(members, outcomes, json_string_value(json_object_get(verdict, "node")));
+    json_t *nodes = list_nodes(members, outcomes, json_string_at(verdict, "node"));
     return json_pack("{sI sI so so so so so so so}", "members", (json_int_t)outcomes->count,
                      "answering", (json_int_t)answering, "verdict", verdict, "cluster",
                      describe_totals(&totals, true), "tiers", list_tiers(&totals.activity),

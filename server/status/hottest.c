@@ -8,6 +8,7 @@
 
 #include "base/checksum.h"
 #include "base/json_build.h"
+#include "base/json_read.h"
 #include "base/json_text.h"
 #include "cache/object.h"
 #include "cache/origin/origin.h"
@@ -127,7 +128,7 @@ void hottest_age(uint64_t seconds)
 
 static double rate_of(const json_t *object)
 {
-    return json_number_value(json_object_get(object, "requests_per_second"));
+    return json_real_at(object, "requests_per_second");
 }
 
 static int hotter_first(const void *left, const void *right)
@@ -194,7 +195,7 @@ json_t *hottest_here(bool names_protected)
 /* If any node holds an object to be protected, that node's description is the one to show. */
 static void merge_one(json_t **by_id, json_t *object)
 {
-    const char *id = json_string_value(json_object_get(object, "id"));
+    const char *id = json_string_at(object, "id");
     if (!id)
         return;
     json_t *known = json_object_get(*by_id, id);

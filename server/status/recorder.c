@@ -5,7 +5,7 @@
 #include "base/clock.h"
 #include "base/json_build.h"
 #include "base/macros.h"
-#include "cache/disk/ticker.h"
+#include "base/ticker.h"
 #include "server/status/hottest.h"
 
 #define SECOND_NS ((uint64_t)1000000000)

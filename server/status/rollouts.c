@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/json_build.h"
+#include "base/json_read.h"
 #include "server/cluster/cluster.h"
 #include "server/rollout/alias.h"
 #include "server/rollout/coverage.h"
@@ -144,8 +145,8 @@ static json_t *progress_of(const struct plan *plan, const struct outcomes *outco
     double bytes = 0, verified = 0;
     for (size_t i = 0; plan && i < outcomes->count; i++) {
         const json_t *report = report_in(&outcomes->items[i], plan);
-        bytes += json_number_value(json_object_get(report, "bytes"));
-        verified += json_number_value(json_object_get(report, "verified_bytes"));
+        bytes += json_real_at(report, "bytes");
+        verified += json_real_at(report, "verified_bytes");
     }
     return bytes > 0 ? figure_to_json(verified / bytes) : json_null();
 }

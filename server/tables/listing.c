@@ -26,9 +26,9 @@ static void write_tensor(struct buffer *out, const struct tensor *tensor, struct
     buffer_append_text(out, TEXT("],\"file\":"));
     json_write_string(out, file);
     buffer_append_text(out, TEXT(",\"offset\":"));
-    json_write_u64(out, tensor->offset);
+    buffer_append_u64(out, tensor->offset);
     buffer_append_text(out, TEXT(",\"size\":"));
-    json_write_u64(out, tensor->size);
+    buffer_append_u64(out, tensor->size);
     buffer_append_text(out, TEXT("}"));
 }
 

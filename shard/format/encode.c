@@ -161,9 +161,9 @@ void encode_element(struct buffer *out, const struct dtype *dtype, const uint8_t
     } else if (dtype->kind == DTYPE_SIGNED && bytes[dtype->block_bytes - 1] >= 0x80) {
         uint64_t modulus = dtype->block_bytes < 8 ? (uint64_t)1 << (8 * dtype->block_bytes) : 0;
         buffer_append_text(out, TEXT("-"));
-        json_write_u64(out, modulus - bits);
+        buffer_append_u64(out, modulus - bits);
     } else {
-        json_write_u64(out, bits);
+        buffer_append_u64(out, bits);
     }
 }
 

@@ -41,19 +41,13 @@ static bool check_shard_name(struct text name, struct text index_name, struct er
     return true;
 }
 
-static bool comes_before(struct text a, struct text b)
-{
-    int order = memcmp(a.data, b.data, min_u64(a.length, b.length));
-    return order < 0 || (order == 0 && a.length < b.length);
-}
-
 static bool number_shard(struct index_parser *index, struct text name, uint32_t *number)
 {
     struct error *err = index->parser->err;
     size_t low = 0, high = index->shard_count;
     while (low < high) {
         size_t middle = low + (high - low) / 2;
-        if (comes_before(index->by_name[middle].name, name))
+        if (text_compare(index->by_name[middle].name, name) < 0)
             low = middle + 1;
         else
             high = middle;

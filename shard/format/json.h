@@ -5,7 +5,6 @@
 #include "base/json_scan.h"
 #include "base/json_string.h"
 
-void json_write_u64(struct buffer *out, uint64_t value);
 /* With enough digits to read back exactly as a float, if `single`, or else as a double. JSON lacks
  * non-finite numbers, so they become the strings "NaN", "Infinity" and "-Infinity". */
 void json_write_real(struct buffer *out, double value, bool single);

@@ -4,18 +4,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-void json_write_u64(struct buffer *out, uint64_t value)
-{
-    char digits[20];
-    buffer_append_text(out, text_from_u64(value, digits));
-}
-
 void json_write_u64s(struct buffer *out, const uint64_t *values, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
         if (i > 0)
             buffer_append(out, ",", 1);
-        json_write_u64(out, values[i]);
+        buffer_append_u64(out, values[i]);
     }
 }
 

@@ -146,15 +146,10 @@ bool storage_describe(struct file_storage *storage, struct tensor *tensor,
     return true;
 }
 
-static int compare_numbers(uint64_t a, uint64_t b)
-{
-    return (a > b) - (a < b);
-}
-
 static int compare_names(struct text a, struct text b)
 {
     if (a.length != b.length)
-        return compare_numbers(a.length, b.length);
+        return compare_u64(a.length, b.length);
     return a.length == 0 ? 0 : memcmp(a.data, b.data, a.length);
 }
 
@@ -162,11 +157,11 @@ static int compare_by_place(const void *left, const void *right)
 {
     const struct tensor *a = left, *b = right;
     if (a->shard != b->shard)
-        return compare_numbers(a->shard, b->shard);
+        return compare_u64(a->shard, b->shard);
     if (a->offset != b->offset)
-        return compare_numbers(a->offset, b->offset);
+        return compare_u64(a->offset, b->offset);
     if (a->size != b->size)
-        return compare_numbers(a->size, b->size);
+        return compare_u64(a->size, b->size);
     return strcmp(a->name.data, b->name.data);
 }
 

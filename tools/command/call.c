@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/json_read.h"
 #include "base/json_tree.h"
 #include "config/host.h"
 
@@ -100,7 +101,7 @@ static json_t *parse_reply(const struct call *call)
 static bool report_status(const struct call *call, struct error *err)
 {
     json_t *problem = parse_reply(call);
-    const char *detail = json_string_value(json_object_get(problem, "detail"));
+    const char *detail = json_string_at(problem, "detail");
     if (detail && call->status == 401)
         error_set(err, ERROR_FORBIDDEN, "%s (HTTP 401); %s", detail,
                   credentials_advice(call->is_admin));

@@ -1,21 +1,16 @@
 #include <jansson.h>
 
 #include "base/clock.h"
+#include "base/json_read.h"
 #include "config/units.h"
 #include "tools/command/call.h"
 #include "tools/command/progress.h"
 
 #define POLL_MS 100
 
-static uint64_t bytes_at(const json_t *report, const char *key)
-{
-    return (uint64_t)json_integer_value(json_object_get(report, key));
-}
-
 static bool is_in_state(const json_t *report, const char *state)
 {
-    return text_equals(text_of(json_string_value(json_object_get(report, "state"))),
-                       text_of(state));
+    return text_equals(json_text_at(report, "state"), text_of(state));
 }
 
 /* The last report, for the caller to release; or NULL. */
@@ -28,8 +23,8 @@ static json_t *drain_to_end(const char *admin, const char *target, struct error 
     json_decref(start);
     while (is_in_state(report, "running")) {
         progress_update(&progress,
-                        bytes_at(report, "handed_bytes") + bytes_at(report, "failed_bytes"),
-                        bytes_at(report, "total_bytes"));
+                        json_u64_at(report, "handed_bytes") + json_u64_at(report, "failed_bytes"),
+                        json_u64_at(report, "total_bytes"));
         json_decref(report);
         clock_sleep_ms(POLL_MS);
         report = call_admin(admin, target, NULL, err);
@@ -44,15 +39,15 @@ static int explain(const char *node, const json_t *report)
     if (is_in_state(report, "done")) {
         print_escaped(stdout, text_of(node));
         printf(" has left the ring and handed over %s. It can be stopped.\n",
-               size_describe(bytes_at(report, "handed_bytes"), size));
+               size_describe(json_u64_at(report, "handed_bytes"), size));
         return EXIT_DONE;
     }
     struct error err;
-    const char *cause = json_string_value(json_object_get(report, "error"));
+    const char *cause = json_string_at(report, "error");
     if (cause)
         error_set(&err, ERROR_UPSTREAM,
                   "%s has left the ring, but %s was not handed over; drain it again (%s)", node,
-                  size_describe(bytes_at(report, "failed_bytes"), size), cause);
+                  size_describe(json_u64_at(report, "failed_bytes"), size), cause);
     else
         error_set(&err, ERROR_UPSTREAM, "%s restarted, and is back in the ring; drain it again",
                   node);

@@ -1,5 +1,6 @@
 #include <jansson.h>
 
+#include "base/json_read.h"
 #include "tools/command/call.h"
 
 static void explain(const json_t *report)
@@ -7,7 +8,7 @@ static void explain(const json_t *report)
     const json_t *missed = json_object_get(report, "missed");
     size_t reached = json_array_size(json_object_get(report, "reached"));
     size_t all = reached + json_array_size(missed);
-    struct text target = text_of(json_string_value(json_object_get(report, "target")));
+    struct text target = json_text_at(report, "target");
     /* Any name can be purged, so only this shows that a prefix's slash was forgotten. */
     fputs(text_ends_with(target, TEXT("/")) ? "Purged everything below " : "Purged the one object ",
           stdout);
@@ -18,8 +19,7 @@ static void explain(const json_t *report)
         const json_t *miss = json_array_get(missed, i);
         struct error err;
         error_set(&err, ERROR_UPSTREAM, "missed node %.*s: %.*s",
-                  TEXT_ARGS(text_of(json_string_value(json_object_get(miss, "node")))),
-                  TEXT_ARGS(text_of(json_string_value(json_object_get(miss, "error")))));
+                  TEXT_ARGS(json_text_at(miss, "node")), TEXT_ARGS(json_text_at(miss, "error")));
         command_fail(&err);
     }
     if (reached > 0 && reached < all)

@@ -1,3 +1,4 @@
+#include "base/json_read.h"
 #include "config/suggest.h"
 #include "config/units.h"
 #include "server/rollout/document.h"
@@ -5,11 +6,6 @@
 
 #define KEEP_UNSET UINT64_MAX
 #define KEEP_MAX 1000000
-
-static uint64_t number_at(const json_t *object, const char *key)
-{
-    return (uint64_t)json_integer_value(json_object_get(object, key));
-}
 
 static void print_list(const json_t *reply)
 {
@@ -49,14 +45,14 @@ static void print_section(const json_t *rows, const struct report_column *column
 static void print_amounts(const json_t *reply, const json_t *status)
 {
     char size[UNIT_TEXT_SIZE];
-    printf("%-13s%s\n", "Size", size_describe(number_at(reply, "bytes"), size));
+    printf("%-13s%s\n", "Size", size_describe(json_u64_at(reply, "bytes"), size));
     print_line("Copies", status, "copies");
-    if (number_at(status, "short_bytes") > 0)
+    if (json_u64_at(status, "short_bytes") > 0)
         printf("%-13s%s has too few verified copies\n", "Short",
-               size_describe(number_at(status, "short_bytes"), size));
-    if (number_at(status, "missing_bytes") > 0)
+               size_describe(json_u64_at(status, "short_bytes"), size));
+    if (json_u64_at(status, "missing_bytes") > 0)
         printf("%-13s%s is verified on no node that answers\n", "Missing",
-               size_describe(number_at(status, "missing_bytes"), size));
+               size_describe(json_u64_at(status, "missing_bytes"), size));
 }
 
 static void print_details(const json_t *reply)

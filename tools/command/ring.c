@@ -1,68 +1,31 @@
 #include <jansson.h>
 
 #include "base/clock.h"
-#include "tools/command/call.h"
+#include "base/json_read.h"
+#include "tools/command/report.h"
 #include "tools/command/ring_wait.h"
 
-#define CELL_MAX 32
 #define DEFAULT_WAIT_MS (5 * MINUTE_MS)
-
-enum column {
-    COLUMN_ID,
-    COLUMN_URL,
-    COLUMN_ZONE,
-    COLUMN_WEIGHT,
-    COLUMN_HEALTH,
-    COLUMN_STATE,
-    COLUMN_SHARE,
-    COLUMN_COUNT
-};
-
-struct row {
-    const char *cells[COLUMN_COUNT];
-    char weight[CELL_MAX], share[CELL_MAX];
-};
-
-static const struct row heading = {
-    .cells = {"NODE", "URL", "ZONE", "WEIGHT", "HEALTH", "STATE", "SHARE"}};
-
-static const char *string_at(const json_t *object, const char *key)
-{
-    const char *string = json_string_value(json_object_get(object, key));
-    return string ? string : "-";
-}
 
 static json_int_t integer_at(const json_t *object, const char *key)
 {
     return json_integer_value(json_object_get(object, key));
 }
 
-static void fill_row(struct row *row, const json_t *member)
+static void print_table(const json_t *members)
 {
-    static const char *const keys[] = {"id", "url", "zone", "weight", "health", "state", "share"};
-    for (size_t i = 0; i < COLUMN_COUNT; i++)
-        row->cells[i] = string_at(member, keys[i]);
-    snprintf(row->weight, CELL_MAX, "%lld", integer_at(member, "weight"));
-    snprintf(row->share, CELL_MAX, "%.1f%%",
-             100 * json_number_value(json_object_get(member, "share")));
-    row->cells[COLUMN_WEIGHT] = row->weight;
-    row->cells[COLUMN_SHARE] = row->share;
-}
-
-static void measure_row(const struct row *row, size_t widths[static COLUMN_COUNT])
-{
-    for (size_t i = 0; i < COLUMN_COUNT; i++)
-        widths[i] = max_u64(widths[i], print_escaped(NULL, text_of(row->cells[i])));
-}
-
-static void print_row(const struct row *row, const size_t widths[static COLUMN_COUNT])
-{
-    for (size_t i = 0; i < COLUMN_COUNT; i++) {
-        size_t width = print_escaped(stdout, text_of(row->cells[i]));
-        if (i + 1 < COLUMN_COUNT)
-            printf("%*s", (int)(widths[i] - width + 2), "");
+    static const struct report_column columns[] = {
+        {"NODE", "id", false},       {"URL", "url", false},
+        {"ZONE", "zone", false},     {"WEIGHT", "weight", false},
+        {"HEALTH", "health", false}, {"STATE", "state", false},
+        {"SHARE", "share", false},   {0}};
+    json_t *rows = json_deep_copy(members);
+    for (size_t i = 0; i < json_array_size(rows); i++) {
+        json_t *row = json_array_get(rows, i);
+        json_object_set_new(row, "share", json_sprintf("%.1f%%", 100 * json_real_at(row, "share")));
     }
-    putchar('\n');
+    report_table(rows, columns);
+    json_decref(rows);
 }
 
 static void print_problems(const json_t *members)
@@ -73,7 +36,7 @@ static void print_problems(const json_t *members)
         const json_t *problems = json_object_get(member, "problems");
         for (size_t j = 0; j < json_array_size(problems); j++, gap = "") {
             printf("%sProblem with ", gap);
-            print_escaped(stdout, text_of(string_at(member, "id")));
+            print_escaped(stdout, text_of(json_string_or(member, "id", "-")));
             fputs(": ", stdout);
             print_escaped(stdout, text_of(json_string_value(json_array_get(problems, j))));
             putchar('\n');
@@ -84,25 +47,14 @@ static void print_problems(const json_t *members)
 static void print_members(const json_t *report)
 {
     fputs("As seen by ", stdout);
-    print_escaped(stdout, text_of(string_at(report, "node")));
+    print_escaped(stdout, text_of(json_string_or(report, "node", "-")));
     fputs(": ring ", stdout);
-    print_escaped(stdout, text_of(string_at(report, "digest")));
+    print_escaped(stdout, text_of(json_string_or(report, "digest", "-")));
     json_int_t replicas = integer_at(report, "replicas");
     printf(", %lld %s of each block\n\n", replicas, replicas == 1 ? "copy" : "copies");
 
     const json_t *members = json_object_get(report, "members");
-    size_t widths[COLUMN_COUNT] = {0};
-    struct row row;
-    measure_row(&heading, widths);
-    for (size_t i = 0; i < json_array_size(members); i++) {
-        fill_row(&row, json_array_get(members, i));
-        measure_row(&row, widths);
-    }
-    print_row(&heading, widths);
-    for (size_t i = 0; i < json_array_size(members); i++) {
-        fill_row(&row, json_array_get(members, i));
-        print_row(&row, widths);
-    }
+    print_table(members);
     print_problems(members);
 }
 

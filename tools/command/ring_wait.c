@@ -4,6 +4,7 @@
 #include <jansson.h>
 
 #include "base/clock.h"
+#include "base/json_read.h"
 #include "config/units.h"
 #include "tools/command/call.h"
 
@@ -17,12 +18,6 @@ struct survey {
     uint64_t count;
     bool is_refused;
 };
-
-static const char *string_at(const json_t *object, const char *key)
-{
-    const char *string = json_string_value(json_object_get(object, key));
-    return string ? string : "";
-}
 
 /* With a NULL `reply`, only the status counts. */
 static bool ask(struct survey *survey, struct text base, const char *target, json_t **reply,
@@ -64,9 +59,9 @@ static bool is_whole(const json_t *ring, uint64_t count, struct error *err)
         const json_t *problem = json_array_get(json_object_get(member, "problems"), 0);
         if (json_is_string(problem))
             return error_set(err, ERROR_UPSTREAM, "there is a problem with %s: %s",
-                             string_at(member, "id"), json_string_value(problem));
-        if (strcmp(string_at(member, "health"), "up") != 0)
-            return error_set(err, ERROR_UPSTREAM, "%s is down", string_at(member, "id"));
+                             json_string_or(member, "id", ""), json_string_value(problem));
+        if (strcmp(json_string_or(member, "health", ""), "up") != 0)
+            return error_set(err, ERROR_UPSTREAM, "%s is down", json_string_or(member, "id", ""));
     }
     return placed >= count ||
            error_set(err, ERROR_UPSTREAM, "the ring has %" PRIu64 " of %" PRIu64 " members", placed,
@@ -76,15 +71,15 @@ static bool is_whole(const json_t *ring, uint64_t count, struct error *err)
 static bool agrees(struct survey *survey, const json_t *member, const char *digest,
                    struct error *err)
 {
-    const char *url = string_at(member, "url");
+    const char *url = json_string_or(member, "url", "");
     struct text base = url[0] ? text_of(url) : survey->admin;
     json_t *ring = NULL;
     bool ok = ask(survey, base, "/readyz", NULL, err) &&
               ask(survey, base, "/v1/ring", &ring, err) && is_whole(ring, survey->count, err) &&
-              (strcmp(string_at(ring, "digest"), digest) == 0 ||
+              (strcmp(json_string_or(ring, "digest", ""), digest) == 0 ||
                error_set(err, ERROR_CHANGED, "it has another ring"));
     json_decref(ring);
-    return ok || error_wrap(err, "at %s", string_at(member, "id"));
+    return ok || error_wrap(err, "at %s", json_string_or(member, "id", ""));
 }
 
 static bool has_formed(struct survey *survey, struct error *err)
@@ -95,7 +90,7 @@ static bool has_formed(struct survey *survey, struct error *err)
     const json_t *members = json_object_get(ring, "members");
     for (size_t i = 0; ok && i < json_array_size(members); i++) {
         const json_t *member = json_array_get(members, i);
-        ok = !is_placed(member) || agrees(survey, member, string_at(ring, "digest"), err);
+        ok = !is_placed(member) || agrees(survey, member, json_string_or(ring, "digest", ""), err);
     }
     json_decref(ring);
     return ok;

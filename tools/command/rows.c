@@ -109,7 +109,7 @@ static bool build_body(const json_t *rows, struct buffer *body, struct error *er
         if (by_key)
             json_write_string(body, key_of(json_array_get(rows, i)));
         else
-            json_write_u64(body, (uint64_t)json_integer_value(json_array_get(rows, i)));
+            buffer_append_u64(body, (uint64_t)json_integer_value(json_array_get(rows, i)));
         buffer_append_text(body, i + 1 < json_array_size(rows) ? TEXT(",") : TEXT("]}"));
     }
     return !body->failed || error_no_memory(err);
@@ -156,7 +156,7 @@ static void append_label(struct buffer *line, const json_t *label, size_t number
     if (json_is_string(label))
         buffer_append_printable(line, key_of(label));
     else
-        json_write_u64(line, label ? (uint64_t)json_integer_value(label) : number);
+        buffer_append_u64(line, label ? (uint64_t)json_integer_value(label) : number);
     buffer_append_text(line, TEXT("\t"));
 }
 

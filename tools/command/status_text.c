@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/json_build.h"
+#include "base/json_read.h"
 #include "config/units.h"
 #include "tools/command/report.h"
 
@@ -67,17 +68,6 @@ static void print_paragraph(struct screen *screen, const char *colour, json_t *s
 
 /* Cells */
 
-static double number_at(const json_t *object, const char *key)
-{
-    return json_number_value(json_object_get(object, key));
-}
-
-static const char *string_at(const json_t *object, const char *key)
-{
-    const char *string = json_string_value(json_object_get(object, key));
-    return string ? string : "-";
-}
-
 /* These give "-" for a figure that is absent. */
 
 static const char *as_percent(const json_t *value, char out[static UNIT_TEXT_SIZE])
@@ -109,8 +99,9 @@ static const char *as_latency(const json_t *value, char out[static UNIT_TEXT_SIZ
 
 static json_t *fullness(const json_t *activity, const char *used, const char *limit)
 {
-    double most = number_at(activity, limit);
-    return most > 0 ? json_sprintf("%.0f%%", 100 * number_at(activity, used) / most) : json_null();
+    double most = json_real_at(activity, limit);
+    return most > 0 ? json_sprintf("%.0f%%", 100 * json_real_at(activity, used) / most)
+                    : json_null();
 }
 
 /* Rows */
@@ -118,25 +109,27 @@ static json_t *fullness(const json_t *activity, const char *used, const char *li
 static json_t *node_row(const json_t *node)
 {
     const json_t *activity = json_object_get(node, "activity");
-    bool is_member = strcmp(string_at(node, "state"), "member") == 0;
-    return json_pack("{ss so ss ss ss ss ss so so}", "name", string_at(node, "id"), "health",
-                     json_sprintf("%s%s%s", string_at(node, "health"), is_member ? "" : ", ",
-                                  is_member ? "" : string_at(node, "state")),
-                     "share", SHOWN(as_percent, node, "share"), "requests",
-                     SHOWN(as_count, activity, "requests_per_second"), "read",
-                     SHOWN(as_size, activity, "bytes_per_second"), "hits",
-                     SHOWN(as_percent, activity, "hit_ratio"), "p99",
-                     SHOWN(as_latency, json_object_get(activity, "latency"), "p99_ms"), "ram",
-                     fullness(activity, "ram_bytes", "ram_limit_bytes"), "disk",
-                     fullness(activity, "disk_bytes", "disk_limit_bytes"));
+    bool is_member = strcmp(json_string_or(node, "state", "-"), "member") == 0;
+    return json_pack(
+        "{ss so ss ss ss ss ss so so}", "name", json_string_or(node, "id", "-"), "health",
+        json_sprintf("%s%s%s", json_string_or(node, "health", "-"), is_member ? "" : ", ",
+                     is_member ? "" : json_string_or(node, "state", "-")),
+        "share", SHOWN(as_percent, node, "share"), "requests",
+        SHOWN(as_count, activity, "requests_per_second"), "read",
+        SHOWN(as_size, activity, "bytes_per_second"), "hits",
+        SHOWN(as_percent, activity, "hit_ratio"), "p99",
+        SHOWN(as_latency, json_object_get(activity, "latency"), "p99_ms"), "ram",
+        fullness(activity, "ram_bytes", "ram_limit_bytes"), "disk",
+        fullness(activity, "disk_bytes", "disk_limit_bytes"));
 }
 
 static json_t *timing_row(const json_t *item)
 {
     const json_t *latency = json_object_get(item, "latency");
     return json_pack(
-        "{ss ss ss ss ss ss ss}", "tier", string_at(item, "tier"), "route",
-        string_at(item, "route"), "requests", SHOWN(as_count, item, "requests_per_second"), "read",
+        "{ss ss ss ss ss ss ss}", "tier", json_string_or(item, "tier", "-"), "route",
+        json_string_or(item, "route", "-"), "requests",
+        SHOWN(as_count, item, "requests_per_second"), "read",
         SHOWN(as_size, item, "bytes_per_second"), "p50", SHOWN(as_latency, latency, "p50_ms"),
         "p95", SHOWN(as_latency, latency, "p95_ms"), "p99", SHOWN(as_latency, latency, "p99_ms"));
 }
@@ -146,19 +139,19 @@ static json_t *job_row(const json_t *job)
     const json_t *targets = json_object_get(job, "targets");
     const char *first = json_string_value(json_array_get(targets, 0));
     return json_pack(
-        "{ss ss ss ss ss so}", "id", string_at(job, "id"), "state", string_at(job, "state"), "done",
-        SHOWN(as_percent, job, "progress"), "size", SHOWN(as_size, job, "bytes"), "release",
-        string_at(job, "release"), "target",
+        "{ss ss ss ss ss so}", "id", json_string_or(job, "id", "-"), "state",
+        json_string_or(job, "state", "-"), "done", SHOWN(as_percent, job, "progress"), "size",
+        SHOWN(as_size, job, "bytes"), "release", json_string_or(job, "release", "-"), "target",
         json_sprintf("%s%s", first ? first : "-", json_array_size(targets) > 1 ? " and more" : ""));
 }
 
 static json_t *object_row(const json_t *object)
 {
-    const char *path = json_string_value(json_object_get(object, "path"));
-    return json_pack(
-        "{ss ss so}", "requests", SHOWN(as_count, object, "requests_per_second"), "size",
-        SHOWN(as_size, object, "size"), "name",
-        json_sprintf("%s/%s", string_at(object, "origin"), path ? path : " (a protected object)"));
+    const char *path = json_string_at(object, "path");
+    return json_pack("{ss ss so}", "requests", SHOWN(as_count, object, "requests_per_second"),
+                     "size", SHOWN(as_size, object, "size"), "name",
+                     json_sprintf("%s/%s", json_string_or(object, "origin", "-"),
+                                  path ? path : " (a protected object)"));
 }
 
 static json_t *release_row(const json_t *release)
@@ -248,16 +241,17 @@ static void print_heading(struct screen *screen, const json_t *report)
     time_t now = time(NULL);
     if (localtime_r(&now, &parts))
         strftime(clock, sizeof clock, "%T", &parts);
-    double members = number_at(report, "members");
+    double members = json_real_at(report, "members");
     print_paragraph(screen, BOLD,
                     json_sprintf("%.0f of %.0f node%s answering, as seen by %s at %s; the last "
                                  "%.0f s",
-                                 number_at(report, "answering"), members, members == 1 ? "" : "s",
-                                 string_at(report, "node"), clock,
-                                 number_at(report, "window_seconds")));
+                                 json_real_at(report, "answering"), members,
+                                 members == 1 ? "" : "s", json_string_or(report, "node", "-"),
+                                 clock, json_real_at(report, "window_seconds")));
     const json_t *verdict = json_object_get(report, "verdict");
-    print_paragraph(screen, strcmp(string_at(verdict, "slow_part"), "none") == 0 ? GREEN : YELLOW,
-                    json_string(string_at(verdict, "summary")));
+    print_paragraph(screen,
+                    strcmp(json_string_or(verdict, "slow_part", "-"), "none") == 0 ? GREEN : YELLOW,
+                    json_string(json_string_or(verdict, "summary", "-")));
 }
 
 static void print_problems(struct screen *screen, const json_t *report)
@@ -269,7 +263,7 @@ static void print_problems(struct screen *screen, const json_t *report)
         for (size_t j = 0; j < json_array_size(problems) && screen->rows_left > 0; j++) {
             const char *problem = json_string_value(json_array_get(problems, j));
             print_paragraph(screen, RED,
-                            json_sprintf("Problem with %s: %s", string_at(node, "id"),
+                            json_sprintf("Problem with %s: %s", json_string_or(node, "id", "-"),
                                          problem ? problem : "-"));
         }
     }
@@ -280,7 +274,7 @@ static void print_totals(struct screen *screen, const json_t *cluster)
     const json_t *latency = json_object_get(cluster, "latency");
     printf("\nRequests    %s/s, %s errors/s, %.0f connections\n",
            SHOWN(as_count, cluster, "requests_per_second"),
-           SHOWN(as_count, cluster, "errors_per_second"), number_at(cluster, "connections"));
+           SHOWN(as_count, cluster, "errors_per_second"), json_real_at(cluster, "connections"));
     printf("First byte  p50 %s, p95 %s, p99 %s\n", SHOWN(as_latency, latency, "p50_ms"),
            SHOWN(as_latency, latency, "p95_ms"), SHOWN(as_latency, latency, "p99_ms"));
     printf("Bytes       %s/s read, %s/s fetched from origins\n",

@@ -1,4 +1,5 @@
 #include "base/clock.h"
+#include "base/json_read.h"
 #include "cache/version.h"
 #include "tools/command/list_file.h"
 #include "tools/command/report.h"
@@ -18,12 +19,6 @@ struct warming {
     bool is_dry_run, detaches, lists, as_json;
 };
 
-static const char *string_at(const json_t *report, const char *key)
-{
-    const char *value = json_string_value(json_object_get(report, key));
-    return value ? value : "";
-}
-
 /* With a body, which it takes over, it is a POST. */
 static json_t *call_job(const struct warming *warming, const char *id, const char *action,
                         json_t *body, struct error *err)
@@ -33,8 +28,8 @@ static json_t *call_job(const struct warming *warming, const char *id, const cha
 
 static uint64_t patience_for(const json_t *job, bool is_answering)
 {
-    uint64_t timeout = (uint64_t)json_integer_value(json_object_get(job, "timeout_ms"));
-    uint64_t rate = (uint64_t)json_integer_value(json_object_get(job, "rate"));
+    uint64_t timeout = json_u64_at(job, "timeout_ms");
+    uint64_t rate = json_u64_at(job, "rate");
     uint64_t step = (json_array_size(json_object_get(job, "nodes")) + 1) * BLOCK_SIZE;
     return !is_answering ? timeout
                          : timeout + EXTRA_PATIENCE_MS + (rate ? step * SECOND_MS / rate : 0);
@@ -50,7 +45,7 @@ static bool watch(const struct warming *warming, json_t **job, struct board *boa
          pause = min_u64(pause + pause / 4, LONGEST_POLL_MS)) {
         board_update(board, *job);
         clock_sleep_ms(pause);
-        json_t *next = call_job(warming, string_at(*job, "id"), "", NULL, err);
+        json_t *next = call_job(warming, json_string_or(*job, "id", ""), "", NULL, err);
         if (!next && (err->kind == ERROR_NOT_FOUND || err->kind == ERROR_FORBIDDEN ||
                       clock_ms() - heard_at > patience_for(*job, false)))
             return false;
@@ -84,7 +79,7 @@ static int see_through(const struct warming *warming, json_t *job)
     struct error err;
     bool has_ended = watch(warming, &job, &board, &err);
     board_clear(&board);
-    const char *id = string_at(job, "id");
+    const char *id = json_string_or(job, "id", "");
     if (job_is(job, "done"))
         return conclude(warming, job, print_job_done, NULL);
     if (!has_ended)
@@ -92,13 +87,13 @@ static int see_through(const struct warming *warming, json_t *job)
     else if (job_is(job, "cancelled"))
         error_set(&err, ERROR_CANCELLED, "job %s was cancelled", id);
     else
-        error_set(&err, ERROR_UPSTREAM, "job %s failed: %s", id, string_at(job, "error"));
+        error_set(&err, ERROR_UPSTREAM, "job %s failed: %s", id, json_string_or(job, "error", ""));
     return conclude(warming, job, NULL, &err);
 }
 
 static void print_id(const json_t *job)
 {
-    print_escaped(stdout, text_of(string_at(job, "id")));
+    print_escaped(stdout, text_of(json_string_or(job, "id", "")));
     putchar('\n');
 }
 
@@ -117,7 +112,7 @@ static int cancel(const struct warming *warming)
     if (job_is(job, "cancelled"))
         return conclude(warming, job, print_cancelled, NULL);
     error_set(&err, ERROR_INVALID, "job %s had ended already, as %s", warming->cancel,
-              string_at(job, "state"));
+              json_string_or(job, "state", ""));
     return conclude(warming, job, NULL, &err);
 }
 
@@ -199,7 +194,7 @@ static int start(const struct warming *warming, char **targets)
     if (warming->detaches)
         return conclude(warming, report, print_id, NULL);
     fputs("This job goes on without the command. To return: nearshard warm --watch ", stderr);
-    print_escaped(stderr, text_of(string_at(report, "id")));
+    print_escaped(stderr, text_of(json_string_or(report, "id", "")));
     fputc('\n', stderr);
     return see_through(warming, report);
 }

@@ -5,6 +5,7 @@
 
 #include "base/buffer.h"
 #include "base/clock.h"
+#include "base/json_read.h"
 #include "config/units.h"
 #include "tools/command/report.h"
 
@@ -13,19 +14,9 @@ enum {
     CAUSE_SHOWN = 200,
 };
 
-static uint64_t number_at(const json_t *report, const char *key)
-{
-    return (uint64_t)json_integer_value(json_object_get(report, key));
-}
-
-static struct text text_at(const json_t *report, const char *key)
-{
-    return text_of(json_string_value(json_object_get(report, key)));
-}
-
 bool job_is(const json_t *job, const char *state)
 {
-    return text_equals(text_at(job, "state"), text_of(state));
+    return text_equals(json_text_at(job, "state"), text_of(state));
 }
 
 static uint64_t sum_over_nodes(const json_t *job, const char *key)
@@ -33,13 +24,13 @@ static uint64_t sum_over_nodes(const json_t *job, const char *key)
     const json_t *nodes = json_object_get(job, "nodes");
     uint64_t sum = 0;
     for (size_t i = 0; i < json_array_size(nodes); i++)
-        sum += number_at(json_array_get(nodes, i), key);
+        sum += json_u64_at(json_array_get(nodes, i), key);
     return sum;
 }
 
 uint64_t job_bytes_done(const json_t *job)
 {
-    return sum_over_nodes(job, "verified_bytes") + number_at(job, "hashed_bytes");
+    return sum_over_nodes(job, "verified_bytes") + json_u64_at(job, "hashed_bytes");
 }
 
 /* A line that is new, or is now another's, measures its rate from here. */
@@ -57,8 +48,8 @@ static void assign(struct board_line *line, struct text name, uint64_t done)
 
 static void show_node(struct board_line *line, const json_t *node)
 {
-    progress_show(&line->progress, number_at(node, "verified_bytes"), number_at(node, "bytes"));
-    struct text cause = text_at(node, "error");
+    progress_show(&line->progress, json_u64_at(node, "verified_bytes"), json_u64_at(node, "bytes"));
+    struct text cause = json_text_at(node, "error");
     if (cause.data) {
         fputs(", ", stderr);
         print_escaped(stderr, (struct text){cause.data, min_u64(cause.length, CAUSE_SHOWN)});
@@ -75,11 +66,12 @@ void board_update(struct board *board, const json_t *job)
         const json_t *node = json_array_get(nodes, i);
         if (json_array_size(nodes) > BOARD_LINES_MAX && job_is(node, "complete"))
             continue;
-        assign(&board->lines[count], text_at(node, "node"), number_at(node, "verified_bytes"));
+        assign(&board->lines[count], json_text_at(node, "node"),
+               json_u64_at(node, "verified_bytes"));
         shown[count++] = node;
     }
-    bool is_hashing = number_at(job, "bytes_to_hash") > 0;
-    uint64_t done = is_hashing ? number_at(job, "hashed_bytes") : job_bytes_done(job);
+    bool is_hashing = json_u64_at(job, "bytes_to_hash") > 0;
+    uint64_t done = is_hashing ? json_u64_at(job, "hashed_bytes") : job_bytes_done(job);
     assign(&board->summary, text_of(is_hashing ? "hashing" : "warming"), done);
     if (!progress_is_due(&board->summary.progress))
         return;
@@ -91,7 +83,8 @@ void board_update(struct board *board, const json_t *job)
         show_node(&board->lines[i], shown[i]);
     if (count != 1) {
         progress_show(&board->summary.progress, done,
-                      is_hashing ? number_at(job, "bytes_to_hash") : sum_over_nodes(job, "bytes"));
+                      is_hashing ? json_u64_at(job, "bytes_to_hash")
+                                 : sum_over_nodes(job, "bytes"));
         fputc('\n', stderr);
     }
     board->summary.progress.shown_ms = clock_ms();
@@ -121,8 +114,8 @@ static void print_amount(uint64_t files, const json_t *report, uint64_t nodes)
 {
     char size[UNIT_TEXT_SIZE];
     printf("%" PRIu64 " file%s, %s", files, files == 1 ? "" : "s",
-           size_describe(number_at(report, "bytes"), size));
-    uint64_t copies = min_u64(number_at(report, "copies"), nodes);
+           size_describe(json_u64_at(report, "bytes"), size));
+    uint64_t copies = min_u64(json_u64_at(report, "copies"), nodes);
     if (nodes > 1)
         printf(", %" PRIu64 " cop%s", copies, copies == 1 ? "y" : "ies");
 }
@@ -136,26 +129,26 @@ void print_job_done(const json_t *job)
     const json_t *nodes = json_object_get(job, "nodes");
     if (json_array_size(nodes) > 1)
         report_table(nodes, columns);
-    if (text_at(job, "release").data) {
+    if (json_text_at(job, "release").data) {
         printf("Release ");
-        print_escaped(stdout, text_at(job, "release"));
+        print_escaped(stdout, json_text_at(job, "release"));
         printf(json_is_true(json_object_get(job, "repeats"))
                    ? " was there already, and is complete: "
                    : " is complete: ");
     } else {
         printf("Warm: ");
     }
-    print_amount(number_at(job, "files"), job, json_array_size(nodes));
-    if (text_at(job, "digest").data) {
+    print_amount(json_u64_at(job, "files"), job, json_array_size(nodes));
+    if (json_text_at(job, "digest").data) {
         printf(", digest ");
-        print_escaped(stdout, text_at(job, "digest"));
+        print_escaped(stdout, json_text_at(job, "digest"));
     }
     putchar('\n');
 }
 
 static json_t *start_time(const json_t *job)
 {
-    time_t seconds = (time_t)(number_at(job, "started_ms") / SECOND_MS);
+    time_t seconds = (time_t)(json_u64_at(job, "started_ms") / SECOND_MS);
     struct tm parts;
     char text[32] = "";
     if (gmtime_r(&seconds, &parts))

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/json_read.h"
 #include "base/json_text.h"
 #include "server/cluster/cluster.h"
 #include "server/rollout/keeper/holding.h"
@@ -53,9 +54,8 @@ json_t *plan_id_to_arguments(const struct key *id)
 static void count_report(struct census *census, const json_t *report)
 {
     char ring[RING_TEXT_SIZE];
-    bool agrees = text_equals(text_of(json_string_value(json_object_get(report, "ring"))),
-                              text_of(ring_text(census->ring, ring)));
-    struct text marks = text_of(json_string_value(json_object_get(report, "marks")));
+    bool agrees = text_equals(json_text_at(report, "ring"), text_of(ring_text(census->ring, ring)));
+    struct text marks = json_text_at(report, "marks");
     enum mark mark;
     for (size_t next = 0; marks_take(&marks, census->count, &next, &mark);) {
         if ((mark != MARK_HELD && mark != MARK_SPARE) || census->holders[next - 1] == UINT8_MAX)

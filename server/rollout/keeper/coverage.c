@@ -1,5 +1,6 @@
 #include "server/rollout/coverage.h"
 
+#include "base/json_read.h"
 #include "base/json_text.h"
 #include "base/log.h"
 #include "cache/disk/format.h"
@@ -26,7 +27,7 @@ static struct outcomes *ask_for_room(struct node *node, const struct plan *plan,
 static struct error failure_of(const struct outcome *outcome)
 {
     struct error failure = {0};
-    const char *message = json_string_value(json_object_get(outcome->result, "error"));
+    const char *message = json_string_at(outcome->result, "error");
     json_int_t kind = json_integer_value(json_object_get(outcome->result, "error_kind"));
     if (!outcome->result)
         error_set(&failure, ERROR_UPSTREAM, "%s", outcome->failure.message);
@@ -157,7 +158,7 @@ static json_t *node_to_json(const struct census *census, const struct plan *plan
                             const struct outcome *outcome)
 {
     struct range_list missing = {0};
-    struct text marks = text_of(json_string_value(json_object_get(outcome->result, "marks")));
+    struct text marks = json_text_at(outcome->result, "marks");
     enum mark mark;
     for (size_t next = 0; marks_take(&marks, census->count, &next, &mark);)
         if (mark == MARK_WANTED)

@@ -1,6 +1,7 @@
 #include <stdlib.h>
 #include <time.h>
 
+#include "base/json_read.h"
 #include "cache/deposit.h"
 #include "cache/source.h"
 #include "config/settings.h"
@@ -334,7 +335,7 @@ void keeper_close(struct keeper *keeper)
 /* Until a release is complete, its reads are those of the job that makes it. */
 static void name_reads(const struct document *document, char out[static TRACE_ID_MAX + 1])
 {
-    const char *maker = json_string_value(json_object_get(document->fields, "job"));
+    const char *maker = json_string_at(document->fields, "job");
     if (document->kind == DOCUMENT_RELEASE && !document->is_complete && maker)
         document_request_id(DOCUMENT_JOB, maker, out);
     else

@@ -1,5 +1,6 @@
 /* What a write may do. It is judged against all documents at once, so rules that span two of them
  * hold under any race. */
+#include "base/json_read.h"
 #include "config/settings.h"
 #include "server/rollout/alias.h"
 #include "server/rollout/registry/state.h"
@@ -79,7 +80,7 @@ static bool check_release(const struct document *live, const struct registry_wri
 static bool check_alias(const struct documents *documents, const struct registry_write *write,
                         struct error *err)
 {
-    const char *name = json_string_value(json_object_get(write->fields, ALIAS_TARGET));
+    const char *name = json_string_at(write->fields, ALIAS_TARGET);
     return alias_check_target(documents, text_of(name), err) != NULL;
 }
 

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/json_read.h"
 #include "base/log.h"
 #include "config/units.h"
 #include "server/hot/hot_rows.h"
@@ -31,7 +32,7 @@ static bool pause_for(const struct drive *drive, uint64_t ms, struct error *err)
 
 static bool is_in_state(const json_t *node, const char *state)
 {
-    return text_equals(text_of(json_string_value(json_object_get(node, "state"))), text_of(state));
+    return text_equals(json_text_at(node, "state"), text_of(state));
 }
 
 struct tally {
@@ -45,7 +46,7 @@ static struct tally count_nodes(const json_t *nodes)
     struct tally tally = {0};
     for (size_t i = 0; i < json_array_size(nodes); i++) {
         const json_t *node = json_array_get(nodes, i);
-        tally.verified += (uint64_t)json_integer_value(json_object_get(node, "verified_bytes"));
+        tally.verified += json_u64_at(node, "verified_bytes");
         if (is_in_state(node, "complete"))
             tally.complete++;
         else if ((is_in_state(node, "unreachable") && tally.unreachable++ == 0) || !tally.laggard)
@@ -57,10 +58,10 @@ static struct tally count_nodes(const json_t *nodes)
 static bool give_up(const struct coverage *coverage, const struct tally *tally, uint64_t waited,
                     struct error *err)
 {
-    const char *id = json_string_value(json_object_get(tally->laggard, "node"));
-    const char *cause = json_string_value(json_object_get(tally->laggard, "error"));
+    const char *id = json_string_at(tally->laggard, "node");
+    const char *cause = json_string_at(tally->laggard, "error");
     const json_t *first_short = json_array_get(json_object_get(coverage->report, "short"), 0);
-    const char *path = json_string_value(json_object_get(first_short, "path"));
+    const char *path = json_string_at(first_short, "path");
     if (!tally->unreachable && coverage->failure.kind != ERROR_NONE)
         *err = coverage->failure;
     else if (id)

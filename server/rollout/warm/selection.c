@@ -76,20 +76,13 @@ static void free_file(struct selected *file)
     free(file->path);
 }
 
-static bool is_utf8(struct text text)
-{
-    for (size_t length; (length = text_utf8_length(text)) > 0;)
-        text = (struct text){text.data + length, text.length - length};
-    return text.length == 0;
-}
-
 struct selected *selection_add(struct selection *selection, struct origin *origin,
                                struct text source, struct text relative, struct error *err)
 {
     if (!origin_check_path(source, err) || !origin_check_path(relative, err) ||
         !make_room(selection, err))
         return NULL;
-    if (!is_utf8(source)) {
+    if (!text_is_utf8(source)) {
         error_set(err, ERROR_INVALID, "the name %s/%.*s is not UTF-8; rename or --exclude it",
                   origin->name.data, TEXT_ARGS(source));
         return NULL;

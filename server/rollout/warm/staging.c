@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/json_read.h"
 #include "base/log.h"
 #include "config/settings.h"
 #include "server/rollout/coverage.h"
@@ -58,9 +59,8 @@ static bool check_room(struct node *node, const struct plan *plan, struct error 
     for (size_t i = 0; ok && i < json_array_size(nodes); i++) {
         const json_t *entry = json_array_get(nodes, i);
         if (json_object_get(entry, "bytes") && !json_is_true(json_object_get(entry, "fits")))
-            ok = error_set(err, ERROR_LIMIT, "node %s: %s",
-                           json_string_value(json_object_get(entry, "node")),
-                           json_string_value(json_object_get(entry, "error")));
+            ok = error_set(err, ERROR_LIMIT, "node %s: %s", json_string_at(entry, "node"),
+                           json_string_at(entry, "error"));
     }
     json_decref(estimate);
     return ok;

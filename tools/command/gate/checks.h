@@ -41,16 +41,4 @@ void check_release(struct gate *gate);
 void check_nodes(struct gate *gate);
 void check_reads(struct gate *gate);
 
-/* "" where there is no string. */
-static inline const char *gate_string(const json_t *object, const char *key)
-{
-    const char *string = json_string_value(json_object_get(object, key));
-    return string ? string : "";
-}
-
-static inline uint64_t gate_number(const json_t *object, const char *key)
-{
-    return (uint64_t)json_integer_value(json_object_get(object, key));
-}
-
 #endif

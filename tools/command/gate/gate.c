@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/json_read.h"
 #include "base/json_text.h"
 #include "config/units.h"
 #include "tools/command/call.h"
@@ -30,7 +31,7 @@ void gate_record(struct gate *gate, const char *check, enum verdict verdict, jso
 
 static bool has_failed(const json_t *check)
 {
-    return strcmp(gate_string(check, "result"), "fail") == 0;
+    return strcmp(json_string_or(check, "result", ""), "fail") == 0;
 }
 
 static void print_table(const json_t *checks, size_t failures)
@@ -38,9 +39,9 @@ static void print_table(const json_t *checks, size_t failures)
     printf("%-12s%-8s%s\n", "CHECK", "RESULT", "DETAIL");
     for (size_t i = 0; i < json_array_size(checks); i++) {
         const json_t *check = json_array_get(checks, i);
-        printf("%-12s%-8s", gate_string(check, "check"),
-               has_failed(check) ? "FAIL" : gate_string(check, "result"));
-        print_escaped(stdout, text_of(gate_string(check, "detail")));
+        printf("%-12s%-8s", json_string_or(check, "check", ""),
+               has_failed(check) ? "FAIL" : json_string_or(check, "result", ""));
+        print_escaped(stdout, text_of(json_string_or(check, "detail", "")));
         putchar('\n');
     }
     if (failures == 0)

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "base/json_read.h"
 #include "config/units.h"
 #include "tools/command/call.h"
 #include "tools/command/gate/checks.h"
@@ -42,8 +43,8 @@ static bool list_files(struct reading *reading, struct error *err)
     bool ok = true;
     for (size_t i = 0; ok && i < count; i++) {
         const json_t *file = json_array_get(files, i);
-        ok = file ? add_file(reading, gate_string(gate->release, "release"),
-                             gate_string(file, "path"), gate_number(file, "size"), err)
+        ok = file ? add_file(reading, json_string_or(gate->release, "release", ""),
+                             json_string_or(file, "path", ""), json_u64_at(file, "size"), err)
                   : add_file(reading, NULL, gate->options.objects[i], 0, err) &&
                         probe_head(reading->urls[0], reading->files[i].target,
                                    gate->options.time_limit_ms, &reading->files[i].size, err);
@@ -65,10 +66,10 @@ static bool list_urls(struct reading *reading, struct error *err)
 static bool count_fetched(const struct gate *gate, uint64_t *bytes, struct error *err)
 {
     *bytes = 0;
-    if (strcmp(gate_string(gate->release, "state"), "complete") == 0)
+    if (strcmp(json_string_or(gate->release, "state", ""), "complete") == 0)
         return true;
     json_t *traffic = call_admin(gate->options.admin, "/v1/traffic", NULL, err);
-    *bytes = gate_number(traffic, "origin_bytes");
+    *bytes = json_u64_at(traffic, "origin_bytes");
     bool ok = traffic != NULL;
     json_decref(traffic);
     return ok;

@@ -1,4 +1,5 @@
 /* What the admin API says of the release, of other regions and of the members. */
+#include "base/json_read.h"
 #include "config/units.h"
 #include "tools/command/call.h"
 #include "tools/command/gate/checks.h"
@@ -6,26 +7,27 @@
 
 static bool is_complete(const json_t *release)
 {
-    return strcmp(gate_string(release, "state"), "complete") == 0;
+    return strcmp(json_string_or(release, "state", ""), "complete") == 0;
 }
 
 static void check_complete(struct gate *gate)
 {
     const json_t *release = gate->release, *status = json_object_get(release, "status");
-    const char *name = gate_string(release, "release"), *problem = gate_string(release, "problem");
+    const char *name = json_string_or(release, "release", ""),
+               *problem = json_string_or(release, "problem", "");
     char size[UNIT_TEXT_SIZE], missing[UNIT_TEXT_SIZE];
-    json_t *state = json_string(gate_string(release, "state"));
+    json_t *state = json_string(json_string_or(release, "state", ""));
     if (is_complete(release))
         gate_record(gate, "complete", VERDICT_PASS, state, NULL, "%s, %s", name,
-                    size_describe(gate_number(release, "bytes"), size));
+                    size_describe(json_u64_at(release, "bytes"), size));
     else if (problem[0])
         gate_record(gate, "complete", VERDICT_FAIL, state, NULL, "%s", problem);
     else
         gate_record(gate, "complete", VERDICT_FAIL, state, NULL,
                     "%s is %s: %s short of copies, %s with none%s", name,
-                    gate_string(release, "state"),
-                    size_describe(gate_number(status, "short_bytes"), size),
-                    size_describe(gate_number(status, "missing_bytes"), missing),
+                    json_string_or(release, "state", ""),
+                    size_describe(json_u64_at(status, "short_bytes"), size),
+                    size_describe(json_u64_at(status, "missing_bytes"), missing),
                     json_is_true(json_object_get(status, "checking"))
                         ? "; a node has just started, and is still reading it back"
                         : "");
@@ -69,10 +71,10 @@ static void check_region(struct gate *gate, size_t index, const char *target)
         gate_record(gate, "region", VERDICT_FAIL, NULL, NULL, "%s: %s", region, err.message);
     else if (!is_complete(theirs))
         gate_record(gate, "region", VERDICT_FAIL, NULL, NULL, "%s: %s is %s there", region,
-                    gate_string(theirs, "release"), gate_string(theirs, "state"));
+                    json_string_or(theirs, "release", ""), json_string_or(theirs, "state", ""));
     else
-        compare_digests(gate, "region", region, gate_string(theirs, "digest"),
-                        gate_string(gate->release, "digest"));
+        compare_digests(gate, "region", region, json_string_or(theirs, "digest", ""),
+                        json_string_or(gate->release, "digest", ""));
     json_decref(theirs);
     call_close(&call);
     buffer_free(&url);
@@ -94,8 +96,8 @@ void check_release(struct gate *gate)
         check_complete(gate);
         check_redundancy(gate);
         if (options->digest)
-            compare_digests(gate, "digest", gate_string(gate->release, "release"),
-                            gate_string(gate->release, "digest"), options->digest);
+            compare_digests(gate, "digest", json_string_or(gate->release, "release", ""),
+                            json_string_or(gate->release, "digest", ""), options->digest);
         for (size_t i = 0; i < options->regions.count; i++)
             check_region(gate, i, target.data);
     } else {
@@ -108,7 +110,9 @@ void check_release(struct gate *gate)
 static const char *trouble_of(const json_t *member)
 {
     const char *problem = json_string_value(json_array_get(json_object_get(member, "problems"), 0));
-    return problem ? problem : strcmp(gate_string(member, "health"), "up") != 0 ? "down" : NULL;
+    return problem                                                   ? problem
+           : strcmp(json_string_or(member, "health", ""), "up") != 0 ? "down"
+                                                                     : NULL;
 }
 
 static void check_members(struct gate *gate, const json_t *members)
@@ -119,11 +123,11 @@ static void check_members(struct gate *gate, const json_t *members)
         const json_t *member = json_array_get(members, i);
         if (!json_is_true(json_object_get(member, "placed")))
             continue;
-        const char *trouble = trouble_of(member), *url = gate_string(member, "url");
+        const char *trouble = trouble_of(member), *url = json_string_or(member, "url", "");
         placed++;
         unhealthy += trouble != NULL;
         if (trouble)
-            buffer_printf(&troubles, "; %s: %s", gate_string(member, "id"), trouble);
+            buffer_printf(&troubles, "; %s: %s", json_string_or(member, "id", ""), trouble);
         else if (url[0] && gate->options.urls.count == 0)
             json_array_append_new(gate->urls, json_string(url));
     }

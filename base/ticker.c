@@ -1,4 +1,4 @@
-#include "cache/disk/ticker.h"
+#include "base/ticker.h"
 
 #include <time.h>
 

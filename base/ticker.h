@@ -1,6 +1,6 @@
 /* A thread that mostly sleeps, and wakes at once when it is to end. */
-#ifndef CACHE_DISK_TICKER_H
-#define CACHE_DISK_TICKER_H
+#ifndef BASE_TICKER_H
+#define BASE_TICKER_H
 
 #include <semaphore.h>
 

@@ -343,7 +343,7 @@ static void submit_reply(nghttp2_session *session, struct exchange *exchange)
     nghttp2_nv pairs[1 + MOST_REPLY_FIELDS];
     size_t count = 0;
     pairs[count++] = pair_of(TEXT(":status"), text_from_u64((uint64_t)exchange->status, digits), 0);
-    /* Compressing headers would be a sixth of a small reply's cost, so nghttp2 gets only those
+    /* Compressing headers would be a tenth of a small reply's cost, so nghttp2 gets only those
      * that may need several frames. The others join its frame in queue_control_frame(). */
     exchange->stream.has_literals = hpack_literals_fit(&exchange->reply_fields);
     for (const struct field *field = exchange->reply_fields.first;

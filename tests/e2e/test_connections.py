@@ -238,3 +238,23 @@ def test_bodies_being_received_are_bounded_per_connection_and_in_all(start_node,
         first.h2.reset_stream(stream)
     first.ping()
     assert hold_upload(third) is None
+
+
+def test_sockets_that_become_ready_together_each_get_their_own_replies(origin, start_node):
+    """More of them than a worker holds back for writing, with some that close meanwhile."""
+    node = start_node(origin, workers=1)
+    sizes = [*range(1, 40), 40 * KIB, 100 * KIB, 2 * MIB]
+    files = {size: origin.put(str(size), content(size, size)) for size in sizes}
+    with contextlib.ExitStack() as stack:
+        clients = {size: stack.enter_context(Http1(node.url)) for size in sizes}
+        for size, client in clients.items():
+            assert client.get(f"/m/{size}").body == files[size]
+        node.freeze()
+        for size, client in clients.items():
+            last = ["Connection: close"] if size % 3 == 0 else []
+            client.send(request(f"/m/{size}") + request("/m/1", *last))
+        clients.pop(5).close()
+        node.thaw()
+        for size, client in clients.items():
+            assert [client.reply().body, client.reply().body] == [files[size], files[1]]
+            assert size % 3 != 0 or client.rest() == b""

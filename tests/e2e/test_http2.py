@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 from h2.errors import ErrorCodes
+from h2.settings import SettingCodes
 
 from support import BLOCK, KIB, MIB, PATIENCE, content, need_tool, wait_until, write_file
 from support.wire import PREFACE, Connection, Http2, frame, ids_of, table_file
@@ -52,6 +53,19 @@ def test_concurrent_streams_in_frames_as_large_as_allowed(local, allowed, used):
         # Frames are shorter while long replies go beside short ones, and for a moment after.
         wait_until(lambda: client.get(f"/m/{BLOCK + 3}").ended and client.largest_frame >= used)
         assert client.largest_frame == used
+
+
+def test_headers_of_any_length_arrive_whole(origin, node):
+    """Lengths take more bytes from 127 and from 255, and a head of over 4 KiB is compressed."""
+    with Http2(node.url) as client:
+        for length in (1, 126, 127, 128, 254, 255, 256, 1000, 1900, 2000, 1):
+            headers = {"content-disposition": "d" * length, "content-language": "l" * length}
+            data = origin.put(str(length), content(10), headers)
+            client.h2.update_settings({SettingCodes.HEADER_TABLE_SIZE: length})
+            for method, body in ("GET", data), ("HEAD", b""):
+                reply = client.get(f"/m/{length}", method=method)
+                assert (reply.status, reply.body) == (200, body)
+                assert {name: reply.headers[name] for name in headers} == headers
 
 
 def test_head_and_not_modified_have_no_body(local):

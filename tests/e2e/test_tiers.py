@@ -270,6 +270,18 @@ def test_bytes_lent_to_a_socket_survive_the_reuse_of_their_slab(origin, start_no
         assert stalled.reply().body == data[MIB : MIB + length]
 
 
+def test_short_reads_are_found_again_wherever_they_lie(origin, start_node):
+    node = start_node(origin, disk=None)
+    data = origin.put("a", content(2 * BLOCK))
+    edges = range(64 * KIB, len(data), 192 * KIB)
+    for edge in edges:
+        assert node.get("/m/a", span=(edge - 50, edge + 50)).body == data[edge - 50 : edge + 50]
+    origin.reset_counts()
+    for start in (edge + shift for edge in edges for shift in (-64 * KIB, -1, 0, 64 * KIB - 2)):
+        assert node.get("/m/a", span=(start, start + 2)).body == data[start : start + 2]
+    assert origin.body_bytes == 0
+
+
 def test_replaced_versions_make_room_first(origin, start_node):
     node = start_node(origin, ram="16MiB", disk_size="48MiB", ttl="0s")
     kept = put_many(origin, "kept", 1, 2 * BLOCK)

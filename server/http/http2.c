@@ -9,14 +9,13 @@
 #include "server/http/exchange.h"
 #include "server/http/flood.h"
 #include "server/http/frame_buffer.h"
+#include "server/http/frame_heads.h"
 
 /* What a new reply can find ahead of it: this much here, and as much again in the kernel. Once one
  * has come beside a long reply, it is SHORT_WINDOW here and SHARED_UNSENT there. */
 #define WINDOW (256 * KIB)
 #define SHARED_UNSENT (32 * KIB)
 #define LARGEST_FRAME (256 * KIB)
-#define DEFAULT_FRAME (16 * KIB)
-#define FRAME_HEADER_SIZE 9
 /* Long replies share what the short ones leave, but get a window after each this much of those. */
 #define MOST_OVERTAKING (TURNS_PASSED_MOST * SHORT_WINDOW)
 #define URGENCY_OF_BULK (NGHTTP2_EXTPRI_DEFAULT_URGENCY + 1)
@@ -321,7 +320,11 @@ static int queue_frame(nghttp2_session *session, nghttp2_frame *frame, const uin
     (void)length;
     (void)source;
     struct connection *connection = argument;
-    output_add_text(connection->output, (struct text){(const char *)header, FRAME_HEADER_SIZE});
+    const uint8_t *lasting = connection->http2->frame.spliceable ? frame_head_find(header) : NULL;
+    if (lasting)
+        output_add_lasting(connection->output, lasting, FRAME_HEADER_SIZE);
+    else
+        output_add_text(connection->output, (struct text){(const char *)header, FRAME_HEADER_SIZE});
     output_add_span(connection->output, connection->http2->frame);
     connection->http2->frame = (struct span){0};
     return connection_has_room(connection) ? 0 : NGHTTP2_ERR_PAUSE;

@@ -61,16 +61,28 @@ void output_add_text(struct output *output, struct text text)
         memcpy(added, text.data, text.length);
 }
 
-void output_add_span(struct output *output, struct span span)
+static void add_uncopied(struct output *output, struct span span)
 {
-    span.spliceable &= span.length >= SPLICE_FROM;
-    if (span.length < OUTPUT_COPY_BELOW) {
-        output_add_text(output, (struct text){(const char *)span.data, span.length});
-    } else if (add_piece(output, span)) {
-        output->unsent += span.length;
-        output->queued += span.length;
+    if (!add_piece(output, span)) {
+        ref_release(span.owner);
         return;
     }
+    output->unsent += span.length;
+    output->queued += span.length;
+}
+
+void output_add_lasting(struct output *output, const uint8_t *bytes, size_t length)
+{
+    add_uncopied(output, (struct span){.data = bytes, .length = length, .spliceable = true});
+}
+
+void output_add_span(struct output *output, struct span span)
+{
+    if (span.length >= OUTPUT_COPY_BELOW) {
+        add_uncopied(output, span);
+        return;
+    }
+    output_add_text(output, (struct text){(const char *)span.data, span.length});
     ref_release(span.owner);
 }
 
@@ -112,19 +124,38 @@ struct text output_peek(const struct output *output, char *scratch, size_t size)
     return (struct text){scratch, size};
 }
 
-/* Sends the first piece, and those after it up to one that can be spliced. */
-static ssize_t send_copying(const struct output *output, int fd, bool can_splice, size_t *offered)
+/* Where the run of spliceable pieces from `first` on ends; or `first`, if it is too short. */
+static size_t end_of_splice(const struct output *output, size_t first)
 {
-    struct iovec vector[OUTPUT_PIECES];
-    size_t count = 0;
-    *offered = 0;
-    for (size_t i = output->first; i < output->count; i++) {
-        const struct piece *piece = &output->pieces[i];
-        if (count > 0 && can_splice && piece->span.spliceable)
-            break;
-        vector[count++] = (struct iovec){(void *)bytes_of(output, piece), piece->span.length};
-        *offered += piece->span.length;
+    size_t end = first;
+    size_t length = 0;
+    for (; end < output->count && output->pieces[end].span.spliceable; end++)
+        length += output->pieces[end].span.length;
+    return length >= SPLICE_FROM ? end : first;
+}
+
+/* Of the unsent pieces before `end`. Returns their bytes. */
+static size_t list_pieces(const struct output *output, size_t end, struct iovec *vector)
+{
+    size_t length = 0;
+    for (const struct piece *piece = output->pieces + output->first; piece < output->pieces + end;
+         piece++) {
+        *vector++ = (struct iovec){(void *)bytes_of(output, piece), piece->span.length};
+        length += piece->span.length;
     }
+    return length;
+}
+
+/* Sends the pieces from the first to `least_end`, and those after them that cannot be spliced. */
+static ssize_t send_copying(const struct output *output, int fd, bool can_splice, size_t least_end,
+                            size_t *offered)
+{
+    size_t end = can_splice ? least_end : output->count;
+    while (end < output->count && end_of_splice(output, end) == end)
+        end++;
+    struct iovec vector[OUTPUT_PIECES];
+    size_t count = end - output->first;
+    *offered = list_pieces(output, end, vector);
     int flags = MSG_NOSIGNAL | (*offered < output->unsent ? MSG_MORE : 0);
     if (count == 1)
         return send(fd, vector[0].iov_base, vector[0].iov_len, flags);
@@ -134,11 +165,14 @@ static ssize_t send_copying(const struct output *output, int fd, bool can_splice
 static ssize_t send_next(const struct output *output, int fd, struct splicer *splicer,
                          size_t *offered)
 {
-    const struct span *span = &output->pieces[output->first].span;
-    *offered = span->spliceable ? splicer_load(splicer, span->data, span->length) : 0;
+    size_t end = end_of_splice(output, output->first);
+    struct iovec vector[OUTPUT_PIECES];
+    list_pieces(output, end, vector);
+    *offered = end > output->first ? splicer_load(splicer, vector, end - output->first) : 0;
     if (*offered > 0)
         return splicer_send(splicer, fd, *offered, *offered < output->unsent);
-    return send_copying(output, fd, !splicer->is_forbidden, offered);
+    return send_copying(output, fd, !splicer->is_forbidden, max_u64(end, output->first + 1),
+                        offered);
 }
 
 enum output_result output_write(struct output *output, int fd, struct splicer *splicer,

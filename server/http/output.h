@@ -40,6 +40,8 @@ bool output_has_room(const struct output *output, size_t window);
 /* Returns room for the caller to fill before the next call, or NULL. */
 char *output_extend(struct output *output, size_t length);
 void output_add_text(struct output *output, struct text text);
+/* For bytes that never change while the process lives, which can be spliced however few. */
+void output_add_lasting(struct output *output, const uint8_t *bytes, size_t length);
 /* Takes over the span's reference. */
 void output_add_span(struct output *output, struct span span);
 

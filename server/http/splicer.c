@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <sys/uio.h>
 #include <unistd.h>
 
 #include "base/log.h"
@@ -45,14 +44,13 @@ static bool was_forbidden(int number)
     return number == EPERM || number == ENOSYS || number == EINVAL;
 }
 
-size_t splicer_load(struct splicer *splicer, const void *data, size_t length)
+size_t splicer_load(struct splicer *splicer, const struct iovec *vector, size_t count)
 {
     if (!splicer->is_open && !splicer->is_forbidden)
         open_pipe(splicer);
     if (!splicer->is_open)
         return 0;
-    struct iovec vector = {(void *)data, length};
-    ssize_t loaded = vmsplice(splicer->pipe[1], &vector, 1, SPLICE_F_NONBLOCK);
+    ssize_t loaded = vmsplice(splicer->pipe[1], vector, count, SPLICE_F_NONBLOCK);
     if (loaded < 0 && was_forbidden(errno))
         forbid(splicer);
     return loaded < 0 ? 0 : (size_t)loaded;

@@ -4,7 +4,7 @@
 #define SERVER_HTTP_SPLICER_H
 
 #include <stdbool.h>
-#include <sys/types.h>
+#include <sys/uio.h>
 
 struct splicer {
     bool is_open, is_forbidden;
@@ -13,7 +13,7 @@ struct splicer {
 };
 
 /* Puts some of the bytes into the pipe, and returns how many; 0 if they must be copied instead. */
-size_t splicer_load(struct splicer *splicer, const void *data, size_t length);
+size_t splicer_load(struct splicer *splicer, const struct iovec *vector, size_t count);
 /* Sends what was loaded, and returns as send() does. What the socket refuses is unloaded. */
 ssize_t splicer_send(struct splicer *splicer, int socket, size_t loaded, bool more_follows);
 void splicer_close(struct splicer *splicer);

@@ -12,9 +12,14 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "server/http/frame_heads.h"
 #include "server/http/output.h"
 
-static const size_t lengths[] = {9, 300 * KIB, 1, 5 * KIB, 64 * KIB, 100, 200 * KIB + 1};
+#define FRAME FRAME_HEADER_SIZE, DEFAULT_FRAME
+
+/* Runs of frames are too short to be spliced, and long enough. */
+static const size_t lengths[] = {8,     300 * KIB, 1,     5 * KIB, 64 * KIB, 100, FRAME,        2,
+                                 FRAME, FRAME,     FRAME, FRAME,   FRAME,    3,   200 * KIB + 1};
 static uint8_t source[MIB];
 
 struct client {
@@ -33,6 +38,10 @@ static void open_client(struct client *client, size_t start)
     int small = 16 * KIB;
     setsockopt(client->sockets[0], SOL_SOCKET, SO_SNDBUF, &small, sizeof small);
     for (size_t i = 0; i < COUNT_OF(lengths); start += lengths[i++]) {
+        if (lengths[i] == FRAME_HEADER_SIZE) {
+            output_add_lasting(client->output, source + start, lengths[i]);
+            continue;
+        }
         ref_retain(&client->owner);
         output_add_span(client->output,
                         (struct span){source + start, lengths[i], &client->owner, true});
@@ -95,8 +104,21 @@ static void short_spans_are_released_at_once_and_unsent_ones_at_the_end(void **s
     (void)state;
     struct client client;
     open_client(&client, 0);
-    assert_int_equal(client.owner.count, 1 + 4);
+    assert_int_equal(client.owner.count, 1 + 10);
     close_client(&client);
+}
+
+static void only_the_very_same_frame_header_is_found(void **state)
+{
+    (void)state;
+    const uint8_t last[] = {0, 0x40, 0, 0, 0, 0, 0, 0x1f, 0xff};
+    assert_memory_equal(frame_head_find(last), last, sizeof last);
+    const uint8_t others[][FRAME_HEADER_SIZE] = {{0, 0x40, 0, 0, 0, 0, 0, 0x20, 1},
+                                                 {0, 0x40, 0, 0, 0, 0, 1, 0, 1},
+                                                 {0, 0x40, 0, 0, 1, 0, 0, 0, 1},
+                                                 {0, 0x3f, 0xff, 0, 0, 0, 0, 0, 1}};
+    for (size_t i = 0; i < COUNT_OF(others); i++)
+        assert_null(frame_head_find(others[i]));
 }
 
 /* Last, as a filter cannot be removed. */
@@ -122,6 +144,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(what_one_socket_refuses_never_reaches_another),
         cmocka_unit_test(short_spans_are_released_at_once_and_unsent_ones_at_the_end),
+        cmocka_unit_test(only_the_very_same_frame_header_is_found),
         cmocka_unit_test(a_sandbox_without_vmsplice_gets_copies),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

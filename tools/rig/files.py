@@ -49,12 +49,16 @@ def drop_page_cache(paths: Iterable[Path]) -> None:
 
 
 def touch_free_memory(size: int) -> None:
-    """A virtual machine's host takes back free memory within seconds, and is slow to return it."""
-    with mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE) as region:
-        with contextlib.suppress(OSError):
-            region.madvise(mmap.MADV_HUGEPAGE)
-        for offset in range(0, size, PAGE):
-            region[offset] = 1
+    """A virtual machine's host takes back free memory within seconds, and is slow to return it.
+
+    A first pass can itself take seconds, and leaves the next allocation half as fast as a second.
+    """
+    for _ in range(2):
+        with mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE) as region:
+            with contextlib.suppress(OSError):
+                region.madvise(mmap.MADV_HUGEPAGE)
+            for offset in range(0, size, PAGE):
+                region[offset] = 1
 
 
 def _write(path: Path, head: bytes, chunks: Iterable[bytearray]) -> None:

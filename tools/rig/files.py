@@ -51,7 +51,7 @@ def drop_page_cache(paths: Iterable[Path]) -> None:
 def touch_free_memory(size: int) -> None:
     """A virtual machine's host takes back free memory within seconds, and is slow to return it.
 
-    A first pass can itself take seconds, and leaves the next allocation half as fast as a second.
+    A first pass can itself take seconds, so a second follows.
     """
     for _ in range(2):
         with mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE) as region:

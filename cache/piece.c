@@ -34,7 +34,8 @@ static uint32_t cost_of(const struct version *version, uint64_t capacity)
 {
     if (needs_slab(capacity))
         return SLAB_SIZE;
-    size_t version_cost = sizeof *version + version->path.length + version->validator.length;
+    size_t version_cost = sizeof *version + version->chain_count * sizeof(void *) +
+                          version->path.length + version->validator.length;
     return (uint32_t)max_u64(sizeof(struct piece) + S3FIFO_GHOST_BYTES + capacity,
                              2 * version_cost);
 }

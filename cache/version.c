@@ -12,7 +12,7 @@
 
 enum {
     /* Both are odd, so that the starts of blocks fall in every chain. */
-    CHAINS_MAX = 4095,
+    CHAINS_MAX = 1023,
     CHAINS_IF_UNSIZED = 63,
     ACCESS_BITS = 8,
     SHARED_FLAG = 1 << (ACCESS_BITS - 1)

@@ -28,6 +28,7 @@ struct reload {
     struct access *access;
     struct trust *trust; /* NULL if the cluster's secrets stay. */
     struct entitlements *entitlements;
+    int64_t left_for_restart;
 };
 
 void editions_free(struct edition *newest)
@@ -40,7 +41,7 @@ void editions_free(struct edition *newest)
     }
 }
 
-static void name_those_left(const struct settings *next, const struct settings *loaded)
+static int64_t name_those_left(const struct settings *next, const struct settings *loaded)
 {
     int64_t count = 0;
     for (const struct setting_spec *spec = setting_specs; spec->name; spec++) {
@@ -49,7 +50,7 @@ static void name_those_left(const struct settings *next, const struct settings *
         log_warn("the setting %s has changed, and that needs a restart", spec->name);
         count++;
     }
-    metric_set(METRIC_SETTINGS_AWAITING_RESTART, count);
+    return count;
 }
 
 /* They are checked as they will run: a token cannot go because a listener is meant to move. */
@@ -70,7 +71,7 @@ static bool choose_settings(struct reload *reload, struct settings *loaded, stru
                          "the new settings name no origin; is the file written in full?");
     if (!node_check_settings(loaded, err))
         return false;
-    name_those_left(reload->settings, loaded);
+    reload->left_for_restart = name_those_left(reload->settings, loaded);
     if (!settings_check(reload->settings, err) || !node_check_settings(reload->settings, err))
         return error_wrap(err, "beside the settings that only a restart changes");
     if (!settings_differ(reload->settings, running)) {
@@ -175,6 +176,8 @@ bool node_reload(struct node *node, struct settings *loaded, struct error *err)
     access_close(reload.access);
     editions_free(reload.edition);
 
+    if (ok)
+        metric_set(METRIC_SETTINGS_AWAITING_RESTART, reload.left_for_restart);
     metric_set(METRIC_RELOAD_FAILED, !ok);
     metric_add(ok ? METRIC_RELOADS_APPLIED : METRIC_RELOADS_REFUSED, 1);
     if (ok)

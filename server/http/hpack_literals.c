@@ -1,5 +1,7 @@
 #include "server/http/hpack_literals.h"
 
+#include <assert.h>
+
 #include "server/http/exchange.h"
 
 /* The kind of field, and two lengths of up to 16 KiB. */
@@ -49,6 +51,7 @@ static char *put_string(char *at, struct text text)
 
 size_t hpack_literals_write(const struct fields *fields, char out[static HPACK_LITERALS_MAX])
 {
+    assert(hpack_literals_fit(fields));
     char *at = out;
     for (const struct field *field = fields->first; field; field = field->next) {
         size_t index = index_of(field->name);

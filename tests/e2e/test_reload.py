@@ -145,6 +145,7 @@ def test_bad_settings_change_nothing(start, origin, certificates, tmp_path):
         ({"origin": good, **tls, "tls_key": certificates.ca_key}, "does not match"),
         ({"origin": good, **tls, "admin_token_file": empty}, "--admin-token-file"),
         ({"origin": {**good, "hf": hub}, **tls}, "holds no token"),
+        ({"origin": good, **tls, "admin_token_file": empty, "max_ids": 5}, "--admin-token-file"),
         (tls, "name no origin"),
     ]
     for settings, cause in faults:
@@ -154,7 +155,7 @@ def test_bad_settings_change_nothing(start, origin, certificates, tmp_path):
         assert node.get("/m/a", bearer(OLD)).body == b"one"
         assert node.get("/m/a", bearer(NEW)).status == 401
         assert node.get("/new/a").status == 404
-    assert node.metric("reload_failed") == 1
+    assert (node.metric("reload_failed"), node.metric("settings_awaiting_restart")) == (1, 0)
     assert node.metric("reloads_total", result="refused") == len(faults)
     wait_until(lambda: threads(node, "origin") == 1, "the refused drivers to close")
 

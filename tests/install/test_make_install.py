@@ -14,6 +14,7 @@ def test_destdir_holds_everything_and_is_named_nowhere(tmp_path):
     places = [f"DESTDIR={stage}", "PREFIX=/usr", "LIBDIR=/usr/lib64"]
     for _ in ("new", "over itself"):
         make("install", *places)
+    assert any(name.endswith("/deploy/monitoring/alerts.yml") for name in files_in(stage))
     assert {name for name in files_in(stage) if "/doc/" not in name} == {
         "etc/nearshard/nearshard.yaml",
         "usr/bin/nearshard",

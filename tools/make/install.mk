@@ -16,7 +16,8 @@ EMULATOR ?=
 
 INSTALL_FOLDERS := BINDIR LIBDIR INCLUDEDIR DATADIR MANDIR DOCDIR SYSCONFDIR UNITDIR SYSUSERSDIR
 INSTALLED_SETTINGS = $(DESTDIR)$(SYSCONFDIR)/nearshard/nearshard.yaml
-INSTALLED_MANUAL = README.md config/example.yaml $(sort $(shell find docs -type f))
+INSTALLED_MANUAL = README.md config/example.yaml $(sort $(shell find docs -type f)) \
+                   $(addprefix deploy/monitoring/,alerts.yml dashboard.json)
 
 # Each file as $(call ACTION,PATH,MODE,COMMAND), where the command prints its content.
 define installed_files
@@ -66,5 +67,5 @@ uninstall: check-install-folders ## Remove what `make install` put there, except
 	    rm -v "$(INSTALLED_SETTINGS)"; \
 	elif [ -e "$(INSTALLED_SETTINGS)" ]; then echo "keeping $(INSTALLED_SETTINGS), as it was edited"; fi
 	@for folder in $$(printf '%s\n' $(sort $(dir $(INSTALLED_MANUAL:%=$(DOCDIR)/%))) \
-	    $(SYSCONFDIR)/nearshard | sort -r); do \
+	    $(DOCDIR)/deploy $(SYSCONFDIR)/nearshard | sort -r); do \
 	    [ ! -d "$(DESTDIR)$$folder" ] || rmdir --ignore-fail-on-non-empty "$(DESTDIR)$$folder"; done

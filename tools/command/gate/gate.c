@@ -173,7 +173,7 @@ const struct command gate_command = {
                    "succeed and meet the thresholds given. With objects in place of a release, it "
                    "checks the nodes and the reads. Exits 1 on a breach.",
     .example = "nearshard gate v2 --max-p99 50ms --min-throughput 500MB/s --min-hit-ratio 100%\n"
-               "nearshard gate prod --region https://cache.eu.example.com:8471 --json",
+               "nearshard gate prod --region http://cache.eu.example.com:8471 --json",
     .least_operands = 1,
     .most_operands = OBJECTS_MAX,
     .run = run,

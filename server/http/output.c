@@ -138,9 +138,9 @@ static size_t end_of_splice(const struct output *output, size_t first)
 static size_t list_pieces(const struct output *output, size_t end, struct iovec *vector)
 {
     size_t length = 0;
-    for (const struct piece *piece = output->pieces + output->first; piece < output->pieces + end;
-         piece++) {
-        *vector++ = (struct iovec){(void *)bytes_of(output, piece), piece->span.length};
+    for (size_t i = 0; i < end - output->first; i++) {
+        const struct piece *piece = &output->pieces[output->first + i];
+        vector[i] = (struct iovec){(void *)bytes_of(output, piece), piece->span.length};
         length += piece->span.length;
     }
     return length;

@@ -88,8 +88,11 @@ class Framework:
             raise InvalidError(f"framework must be 'np' or 'pt', not {name!r}")
         elif device != "cpu":
             raise InvalidError(f"device {device!r} needs framework='pt'")
-        else:
-            with contextlib.suppress(ImportError):  # Now, so that no fork falls amid the import.
+
+    def import_all_types(self) -> None:
+        """Otherwise the first view that needs ml_dtypes imports it, which can outlast a load."""
+        if not self._torch:
+            with contextlib.suppress(ImportError):
                 importlib.import_module("ml_dtypes")
 
     def view_for(self, info: TensorInfo, shape: tuple[int, ...]) -> View:

@@ -69,6 +69,7 @@ class _Client:
         create: Callable[..., object] = type(self)
         self._copy = functools.partial(create, url, framework=framework, **options, **arguments)
         self._framework = Framework(framework, "cpu")
+        self._framework.import_all_types()  # Now, so that no fork falls amid the import.
         client = Handle(library.nearshard_client_new(), library.nearshard_client_free)
         set_options(library.nearshard_client_set, client.address, options, ClientOptions)
         check(library.nearshard_client_open(client.address, c_string(url)))

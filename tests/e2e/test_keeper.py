@@ -218,7 +218,8 @@ def test_a_pin_stays_until_the_new_owners_have_the_bytes(origin, make_cluster):
         node.restart(pin_percent=80)
     await_complete(first)
     wait_until(lambda: first.metric("plan_bytes", state="handing_over") == 0, "the handover")
-    assert first.metric("disk_pinned_bytes") < share(first, nodes) + MIB
+    kept = share(first, nodes)
+    wait_until(lambda: first.metric("disk_pinned_bytes") < kept + MIB, "the other pins to go")
     assert [verified(node) for node in nodes] == [share(node, nodes) for node in nodes]
 
 

@@ -181,11 +181,10 @@ class TestLoading:
     @pytest.mark.parametrize(("kind", "imports"), [("f4", False), (ml_dtypes.bfloat16, True)])
     def test_only_a_load_that_needs_ml_dtypes_imports_it(self, tmp_path, kind, imports):
         path = write_file(tmp_path / "a.safetensors", save({"a": np.ones(2, kind)}))
-        script = "import sys, nearshard as n; n.load_file(sys.argv[1]); print(*sys.modules)"
-        modules = subprocess.check_output(
-            [sys.executable, "-c", script, path], env=package_environment(), timeout=PATIENCE
-        )
-        assert (b"ml_dtypes" in modules.split()) == imports
+        child = python("nearshard.load_file(sys.argv[1])\nprint(*sys.modules)", path)
+        modules, errors = child.communicate(timeout=PATIENCE)
+        assert child.returncode == 0, errors
+        assert ("ml_dtypes" in modules.split()) == imports
 
     def test_arrays_are_writable_views_that_outlive_the_rest(self, ns, folder):
         kept = ns.load_file(folder)["h.0.up.weight"][5:]
